@@ -1,0 +1,1 @@
+"""A daemon that turns Pydantic AI agents into a service."""
