@@ -1,0 +1,78 @@
+"""The audit stream: what agents do, sanitized before it is published."""
+
+from edrid.audit.action import (
+    AgentAction,
+    AgentActionNamespace,
+    AgentActionOperation,
+    AgentActionOutcome,
+    AgentActionPhase,
+)
+from edrid.audit.emitter import (
+    Action,
+    ActionEmitter,
+    AgentIdentity,
+    Deferred,
+    annotate,
+    current_action,
+    next_attempt,
+    outcome_of,
+    record,
+)
+from edrid.audit.normalization import (
+    BINARY,
+    CYCLE,
+    REDACTION_FAILED,
+    TOO_DEEP,
+    TRUNCATED,
+    UNSUPPORTED,
+    WITHHELD,
+    NormalizationBudget,
+    capture_content,
+    normalize,
+)
+from edrid.audit.policy import (
+    AGENT_AUDIT_ENV_VAR,
+    AgentActionPolicy,
+    AgentAuditMode,
+    NormalizationLimits,
+    resolve_audit_mode,
+)
+from edrid.audit.projection import project_fields
+from edrid.audit.summaries import REQUEST_USAGE_FIELDS, USAGE_FIELDS, describe_error, usage_snapshot
+
+__all__ = [
+    "AGENT_AUDIT_ENV_VAR",
+    "BINARY",
+    "CYCLE",
+    "REDACTION_FAILED",
+    "REQUEST_USAGE_FIELDS",
+    "TOO_DEEP",
+    "TRUNCATED",
+    "UNSUPPORTED",
+    "USAGE_FIELDS",
+    "WITHHELD",
+    "Action",
+    "ActionEmitter",
+    "AgentAction",
+    "AgentActionNamespace",
+    "AgentActionOperation",
+    "AgentActionOutcome",
+    "AgentActionPhase",
+    "AgentActionPolicy",
+    "AgentAuditMode",
+    "AgentIdentity",
+    "Deferred",
+    "NormalizationBudget",
+    "NormalizationLimits",
+    "annotate",
+    "capture_content",
+    "current_action",
+    "describe_error",
+    "next_attempt",
+    "normalize",
+    "outcome_of",
+    "project_fields",
+    "record",
+    "resolve_audit_mode",
+    "usage_snapshot",
+]

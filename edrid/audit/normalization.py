@@ -1,0 +1,213 @@
+"""Bounded, detached copies of values, made without running any of the application's code.
+
+Types are compared with `is`: `isinstance` reads an object's `__class__`, and `==` and `hash` on a class
+run its metaclass, all of which an application can define.
+"""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from datetime import datetime, timezone
+from math import isfinite
+from typing import Any, Final
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from edrid.audit.policy import NormalizationLimits, Redactor
+
+BINARY: Final = "<binary>"
+"""Bytes. It has no length, since a size says something about content too."""
+CYCLE: Final = "<cycle>"
+REDACTION_FAILED: Final = "<redaction-failed>"
+TOO_DEEP: Final = "<max-depth>"
+TRUNCATED: Final = "<truncated>"
+UNSUPPORTED: Final = "<unsupported>"
+WITHHELD: Final = "<withheld>"
+"""A part of a captured message that another switch governs."""
+
+Projection = Callable[[Any], Any]
+"""Turns an object that is not a built-in into one, a single level deep, or into `UNSUPPORTED`."""
+
+_DEFAULT_LIMITS = NormalizationLimits()
+_MAX_INTEGER_BITS = 1024  # past this, JSON readers overflow and writing the digits gets slow
+_OTHER: Any = object()
+
+
+class NormalizationBudget:
+    """What is left of one action's limits."""
+
+    __slots__ = ("bytes_left", "limits", "values_left")
+
+    def __init__(self, limits: NormalizationLimits | None = None) -> None:
+        self.limits = limits = limits or _DEFAULT_LIMITS
+        self.values_left = limits.max_values
+        self.bytes_left = limits.max_total_bytes
+
+    def spend(self, byte_count: int = 8) -> bool:
+        """Charge for one value. If it does not fit, charge nothing and return False."""
+        if self.values_left < 1 or self.bytes_left < byte_count:
+            return False
+        self.values_left -= 1
+        self.bytes_left -= byte_count
+        return True
+
+    def fit_text(self, text: str) -> str | None:
+        """Charge for, and return, as many characters of `text` as fit. None if none do."""
+        if self.values_left < 1:
+            return None
+        fitted = self._take_text(text)
+        if text and not fitted:
+            return None
+        self.values_left -= 1
+        return fitted
+
+    def _take_text(self, text: str) -> str:
+        text = text[: min(self.limits.max_string_characters, self.bytes_left)]
+        if text.isascii():
+            self.bytes_left -= len(text)
+            return text
+        # "replace" turns a lone surrogate into "?", and "ignore" drops a character that the cut split.
+        text = text.encode(errors="replace")[: self.bytes_left].decode(errors="ignore")
+        self.bytes_left -= len(text.encode())
+        return text
+
+
+def normalize(
+    value: Any, budget: NormalizationBudget, *, project: Projection | None = None, keep_last: bool = False
+) -> Any:
+    """A copy of `value` that holds only JSON's types and fits `budget`. It never raises.
+
+    Only exact built-ins, UUIDs and datetimes are read. Anything else is `UNSUPPORTED`, or what `project`
+    makes of it. With `keep_last`, a list that does not fit loses its start rather than its end.
+    """
+    if keep_last and type(value) is list:
+        result = normalize(value[: -budget.values_left - 2 : -1], budget, project=project)
+        return result[::-1] if type(result) is list else result
+
+    top: list[Any] = []
+    # For each open container: the items still to copy, the copy, and the original.
+    stack: list[tuple[Iterator[Any], Any, Any]] = [(iter((value,)), top, None)]
+    ancestors: set[int] = set()
+    while stack:
+        items, target, original = stack[-1]
+        try:
+            opened = _fill(target, items, budget, project, ancestors)
+        except Exception:  # another thread changed the container
+            opened = _mark_truncated(target)
+        if opened is None:
+            stack.pop()
+            ancestors.discard(id(original))
+        else:
+            stack.append(opened)
+            ancestors.add(id(opened[2]))
+    return top[0]
+
+
+def _fill(
+    target: Any,
+    items: Iterator[Any],
+    budget: NormalizationBudget,
+    project: Projection | None,
+    ancestors: set[int],
+) -> tuple[Iterator[Any], Any, Any] | None:
+    """Copy items into `target` until they run out, or until one is a container, which is returned open."""
+    keyed = type(target) is dict
+    for item in items:
+        if keyed:
+            key, item = item
+        original, opened = item, None
+        copied = _scalar(item, budget)
+        kind = type(item)
+        if copied is _OTHER and kind is not dict and kind is not list and kind is not tuple:
+            item = UNSUPPORTED if project is None else project(item)
+            copied, kind = _scalar(item, budget), type(item)
+        if copied is _OTHER:
+            if not budget.spend(2):
+                copied = TRUNCATED
+            elif kind is not dict and kind is not list and kind is not tuple:
+                copied = UNSUPPORTED
+            elif id(original) in ancestors:
+                copied = CYCLE
+            elif len(ancestors) >= budget.limits.max_depth:
+                copied = TOO_DEEP
+            else:
+                copied = {} if kind is dict else []
+                opened = (iter(item.items() if kind is dict else item), copied, original)
+        if copied is TRUNCATED:
+            return _mark_truncated(target)
+        if keyed:
+            target[_key(key, budget, target)] = copied
+        else:
+            target.append(copied)
+        if opened is not None:
+            return opened
+    return None
+
+
+def _mark_truncated(target: Any) -> Any:
+    if type(target) is dict:
+        target[TRUNCATED] = TRUNCATED
+    else:
+        target.append(TRUNCATED)
+
+
+def _scalar(value: Any, budget: NormalizationBudget) -> Any:
+    """The copy of a scalar, `TRUNCATED` itself if there is no room, or `_OTHER` if it is not a scalar."""
+    kind = type(value)
+    if kind is str:
+        text = budget.fit_text(value)
+        if text is None:
+            return TRUNCATED
+        return text if len(text) == len(value) else text + TRUNCATED
+    if kind is int:
+        bits = value.bit_length()
+        if bits <= _MAX_INTEGER_BITS:
+            return value if budget.spend(max(8, bits // 3)) else TRUNCATED
+        value = UNSUPPORTED
+    elif kind is float:
+        value = value if isfinite(value) else UNSUPPORTED
+    elif kind is bytes or kind is bytearray or kind is memoryview:
+        value = BINARY
+    elif kind is UUID:
+        value = str(value) if type(value.int) is int else UNSUPPORTED
+    elif kind is datetime:
+        value = value.isoformat() if has_plain_zone(value) else UNSUPPORTED
+    elif value is not None and kind is not bool:
+        return _OTHER
+    return value if budget.spend(len(value) if type(value) is str else 8) else TRUNCATED
+
+
+def has_plain_zone(moment: Any) -> bool:
+    """Whether formatting `moment` is safe: any other `tzinfo` may be the application's code."""
+    zone = type(moment.tzinfo)
+    return moment.tzinfo is None or zone is timezone or zone is ZoneInfo
+
+
+def _key(key: Any, budget: NormalizationBudget, taken: dict[str, Any]) -> str:
+    if type(key) is not str:
+        scalar = _scalar(key, NormalizationBudget())
+        key = UNSUPPORTED if scalar is _OTHER else str(scalar)
+    name = budget._take_text(key)
+    if len(name) != len(key):
+        name += TRUNCATED
+    return f"{name}#{len(taken)}" if name in taken else name
+
+
+def capture_content(
+    value: Any,
+    *,
+    budget: NormalizationBudget,
+    redactor: Redactor | None = None,
+    project: Projection | None = None,
+    keep_last: bool = False,
+) -> Any:
+    """Copy `value`, hand the copy to `redactor`, and bound what that returns.
+
+    A redactor that raises yields `REDACTION_FAILED`, never the original.
+    """
+    if redactor is not None:
+        snapshot = normalize(value, copy(budget), project=project, keep_last=keep_last)
+        try:
+            value, project = redactor(snapshot), None
+        except BaseException:  # not even its `sys.exit()` may reach the run
+            return REDACTION_FAILED
+    return normalize(value, budget, project=project, keep_last=keep_last)
