@@ -37,7 +37,7 @@ from edrid.audit.policy import (
     NormalizationLimits,
     resolve_audit_mode,
 )
-from edrid.audit.projection import project_fields
+from edrid.audit.projection import is_subclass, project_fields
 from edrid.audit.summaries import REQUEST_USAGE_FIELDS, USAGE_FIELDS, describe_error, usage_snapshot
 
 __all__ = [
@@ -68,6 +68,7 @@ __all__ = [
     "capture_content",
     "current_action",
     "describe_error",
+    "is_subclass",
     "next_attempt",
     "normalize",
     "outcome_of",

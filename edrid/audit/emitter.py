@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from random import Random
 from time import perf_counter
 from typing import Any, Self
@@ -79,7 +79,7 @@ class ActionEmitter:
         self.identity = identity
         self.policy = policy = policy.under(mode)
         model = (policy.include_model_requests, policy.include_model_responses)
-        self._switches = {
+        self.switches = {
             AgentActionNamespace.AGENT: model,
             AgentActionNamespace.MODEL: model,
             AgentActionNamespace.TOOL: (policy.include_tool_arguments, policy.include_tool_results),
@@ -154,11 +154,9 @@ class Action:
         self.request = request
         self.metadata = dict(metadata) if metadata else {}
         self.attempt = 0
-
-    @property
-    def policy(self) -> AgentActionPolicy:
+        self.policy = run.emitter.policy
         """The policy in force, with the mode applied."""
-        return self._run.emitter.policy
+        self._with_request, self._with_response = run.emitter.switches.get(namespace, (False, False))
 
     @property
     def is_open(self) -> bool:
@@ -176,17 +174,19 @@ class Action:
         """An action under this one, not yet started."""
         return Action(self._run, self, namespace, operation, name, request, metadata)
 
-    def start(self) -> None:
-        """Begin the next attempt."""
+    def start(self, *, ago: float = 0) -> None:
+        """Begin the next attempt. `ago` is for one that came to light only afterwards, in seconds."""
         self.attempt += 1
-        self._publish(None, None, None)
-        self._started = perf_counter()
+        self._publish(ago)
+        self._started = perf_counter() - ago
 
-    def finish(self, error: BaseException | None = None, outcome: AgentActionOutcome | None = None) -> None:
+    def finish(
+        self, error: BaseException | None = None, outcome: AgentActionOutcome | None = None, *, ago: float = 0
+    ) -> None:
         """End the open attempt, if there is one. `outcome` defaults to what `error` means."""
         started, self._started = self._started, None
         if started is not None:
-            self._publish(perf_counter() - started, error, outcome)
+            self._publish(ago, max(perf_counter() - ago - started, 0.0), error, outcome)
 
     def __enter__(self) -> Self:
         self.start()
@@ -201,23 +201,34 @@ class Action:
             current_action.reset(self._token)
 
     def _publish(
-        self, duration: float | None, error: BaseException | None, outcome: AgentActionOutcome | None
+        self,
+        ago: float,
+        duration: float | None = None,
+        error: BaseException | None = None,
+        outcome: AgentActionOutcome | None = None,
     ) -> None:
         try:
-            self._run.emitter.publish(self._event(duration, error, outcome))
+            # Content is charged last, so that it cannot crowd out the rest.
+            budget = NormalizationBudget(self.policy.limits)
+            event = self._start_event(budget)
+            if ago:
+                event.timestamp -= timedelta(seconds=ago)
+            if duration is not None:
+                event.duration = duration
+                self._conclude(event, budget, error, outcome)
+            elif self._with_request and self.request is not None:
+                # Of a long conversation, the newest messages are the ones that no earlier action showed.
+                keep_last = self.namespace == AgentActionNamespace.MODEL
+                event.request = self._capture(self.request, budget, keep_last)
+            self._run.emitter.publish(event)
         except Exception:
             log.exception("audit action lost", namespace=self.namespace, operation=self.operation)
 
-    def _event(
-        self, duration: float | None, error: BaseException | None, outcome: AgentActionOutcome | None
-    ) -> AgentAction:
+    def _start_event(self, budget: NormalizationBudget) -> AgentAction:
         run = self._run
-        identity, policy = run.emitter.identity, run.emitter.policy
-        with_request, with_response = run.emitter._switches.get(self.namespace, (False, False))
-        # Content is charged last, so that it cannot crowd out the rest.
-        budget = NormalizationBudget(policy.limits)
-        metadata = normalize(self.metadata, budget) if self.metadata else {}
-        event = AgentAction(
+        identity = run.emitter.identity
+        metadata = normalize(self.metadata, budget) if self.metadata else None
+        return AgentAction(
             _id=_new_id(),
             action_id=self.action_id,
             namespace=self.namespace,
@@ -227,7 +238,6 @@ class Action:
             attempt=self.attempt,
             parent_action_id=self.parent.action_id if self.parent else None,
             root_action_id=self.root_action_id,
-            duration=duration,
             run_id=run.run_id,
             conversation_id=run.conversation_id,
             edri_event_id=run.edri_event_id,
@@ -241,28 +251,28 @@ class Action:
             name=_label(self.name),
             metadata=metadata if type(metadata) is dict else {},
         )
-        if duration is None:
-            if with_request and self.request is not None:
-                event.request = self._capture(
-                    self.request, budget, self.namespace == AgentActionNamespace.MODEL
-                )
-            return event
 
+    def _conclude(
+        self,
+        event: AgentAction,
+        budget: NormalizationBudget,
+        error: BaseException | None,
+        outcome: AgentActionOutcome | None,
+    ) -> None:
         if outcome is None:
-            outcome = AgentActionOutcome.SUCCESS if error is None else run.classify(error)
+            outcome = AgentActionOutcome.SUCCESS if error is None else self._run.classify(error)
         event.outcome = outcome
         event.phase = AgentActionPhase.ERROR if outcome is AgentActionOutcome.ERROR else AgentActionPhase.END
         if self.usage is not None:
-            event.usage = usage_snapshot(
-                self.usage, budget, REQUEST_USAGE_FIELDS if self.parent else USAGE_FIELDS
-            )
+            counters = REQUEST_USAGE_FIELDS if self.parent else USAGE_FIELDS
+            event.usage = usage_snapshot(self.usage, budget, counters)
         if error is not None and outcome in (AgentActionOutcome.ERROR, AgentActionOutcome.TIMEOUT):
+            policy = self.policy
             event.error = describe_error(
                 error, include_message=policy.include_error_messages, budget=budget, redactor=policy.redactor
             )
-        if with_response and self.response is not None:
+        if self._with_response and self.response is not None:
             event.response_data = self._capture(self.response, budget, False)
-        return event
 
     def _capture(self, value: Any, budget: NormalizationBudget, keep_last: bool) -> Any:
         return capture_content(

@@ -12,6 +12,9 @@ from typing import Any, Final
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from msgspec import Struct
+from pydantic_core import TzInfo
+
 from edrid.audit.policy import NormalizationLimits, Redactor
 
 BINARY: Final = "<binary>"
@@ -25,11 +28,19 @@ WITHHELD: Final = "<withheld>"
 """A part of a captured message that another switch governs."""
 
 Projection = Callable[[Any], Any]
-"""Turns an object that is not a built-in into one, a single level deep, or into `UNSUPPORTED`."""
+"""Turns an object that is not a built-in into one or into `Items`, a single level deep."""
 
 _DEFAULT_LIMITS = NormalizationLimits()
 _MAX_INTEGER_BITS = 1024  # past this, JSON readers overflow and writing the digits gets slow
 _OTHER: Any = object()
+_NO_ROOM: Any = object()
+
+
+class Items(Struct):
+    """The contents of a `dict` (as pairs) or of a `list`, which are read only as far as the budget goes."""
+
+    container: type
+    items: Iterator[Any]
 
 
 class NormalizationBudget:
@@ -92,7 +103,8 @@ def normalize(
         try:
             opened = _fill(target, items, budget, project, ancestors)
         except Exception:  # another thread changed the container
-            opened = _mark_truncated(target)
+            _mark_truncated(target)
+            opened = None
         if opened is None:
             stack.pop()
             ancestors.discard(id(original))
@@ -114,26 +126,28 @@ def _fill(
     for item in items:
         if keyed:
             key, item = item
-        original, opened = item, None
-        copied = _scalar(item, budget)
-        kind = type(item)
-        if copied is _OTHER and kind is not dict and kind is not list and kind is not tuple:
-            item = UNSUPPORTED if project is None else project(item)
-            copied, kind = _scalar(item, budget), type(item)
+        copied, opened = _scalar(item, budget), None
         if copied is _OTHER:
-            if not budget.spend(2):
-                copied = TRUNCATED
-            elif kind is not dict and kind is not list and kind is not tuple:
-                copied = UNSUPPORTED
-            elif id(original) in ancestors:
+            contents = _contents(item)
+            if contents is None:
+                view = UNSUPPORTED if project is None else project(item)
+                contents = view if type(view) is Items else _contents(view)
+            if contents is None:
+                copied = _scalar(view, budget)
+                if copied is _OTHER:
+                    copied = _scalar(UNSUPPORTED, budget)
+            elif not budget.spend(2):
+                copied = _NO_ROOM
+            elif id(item) in ancestors:
                 copied = CYCLE
             elif len(ancestors) >= budget.limits.max_depth:
                 copied = TOO_DEEP
             else:
-                copied = {} if kind is dict else []
-                opened = (iter(item.items() if kind is dict else item), copied, original)
-        if copied is TRUNCATED:
-            return _mark_truncated(target)
+                copied = contents.container()
+                opened = (contents.items, copied, item)
+        if copied is _NO_ROOM:
+            _mark_truncated(target)
+            return None
         if keyed:
             target[_key(key, budget, target)] = copied
         else:
@@ -143,7 +157,14 @@ def _fill(
     return None
 
 
-def _mark_truncated(target: Any) -> Any:
+def _contents(value: Any) -> Items | None:
+    kind = type(value)
+    if kind is dict:
+        return Items(dict, iter(value.items()))
+    return Items(list, iter(value)) if kind is list or kind is tuple else None
+
+
+def _mark_truncated(target: Any) -> None:
     if type(target) is dict:
         target[TRUNCATED] = TRUNCATED
     else:
@@ -151,17 +172,17 @@ def _mark_truncated(target: Any) -> Any:
 
 
 def _scalar(value: Any, budget: NormalizationBudget) -> Any:
-    """The copy of a scalar, `TRUNCATED` itself if there is no room, or `_OTHER` if it is not a scalar."""
+    """The copy of a scalar, `_NO_ROOM`, or `_OTHER` if it is not a scalar."""
     kind = type(value)
     if kind is str:
         text = budget.fit_text(value)
         if text is None:
-            return TRUNCATED
+            return _NO_ROOM
         return text if len(text) == len(value) else text + TRUNCATED
     if kind is int:
         bits = value.bit_length()
         if bits <= _MAX_INTEGER_BITS:
-            return value if budget.spend(max(8, bits // 3)) else TRUNCATED
+            return value if budget.spend(max(8, bits // 3)) else _NO_ROOM
         value = UNSUPPORTED
     elif kind is float:
         value = value if isfinite(value) else UNSUPPORTED
@@ -173,13 +194,13 @@ def _scalar(value: Any, budget: NormalizationBudget) -> Any:
         value = value.isoformat() if has_plain_zone(value) else UNSUPPORTED
     elif value is not None and kind is not bool:
         return _OTHER
-    return value if budget.spend(len(value) if type(value) is str else 8) else TRUNCATED
+    return value if budget.spend(len(value) if type(value) is str else 8) else _NO_ROOM
 
 
 def has_plain_zone(moment: Any) -> bool:
     """Whether formatting `moment` is safe: any other `tzinfo` may be the application's code."""
     zone = type(moment.tzinfo)
-    return moment.tzinfo is None or zone is timezone or zone is ZoneInfo
+    return moment.tzinfo is None or zone is timezone or zone is ZoneInfo or zone is TzInfo
 
 
 def _key(key: Any, budget: NormalizationBudget, taken: dict[str, Any]) -> str:
