@@ -1,4 +1,7 @@
-"""A real MCP server. As a script it speaks over stdio, and `HttpServer` serves it on loopback."""
+"""A real MCP server. As a script it speaks over stdio, and `HttpServer` serves it on loopback.
+
+The helpers for its clients import edrid and Pydantic AI when called, to keep the script quick to start.
+"""
 
 import asyncio
 import contextlib
@@ -18,6 +21,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 
 COMMAND = ["python", str(Path(__file__).resolve())]
+KINDS = ["stdio", "stdio-legacy", "http", "http-legacy"]
 
 
 def build():
@@ -190,6 +194,66 @@ class HttpServer:
     async def __aexit__(self, *exc_info):
         await self.stop()
         self._reservation.close()
+
+
+def connect(target, folder=None, *, log_stderr=False, **settings):
+    """A connection named `files`, to a command or to a URL."""
+    from edrid.agents.mcp.connection import McpConnection
+    from edrid.config import McpConfig
+
+    config = McpConfig(**{"url" if isinstance(target, str) else "command": target}, **settings)
+    return McpConnection("files", config, folder=folder or Path.cwd(), log_stderr=log_stderr)
+
+
+@contextlib.asynccontextmanager
+async def connected(kind, **settings):
+    """A connection to a new server of one of the `KINDS`."""
+    async with contextlib.AsyncExitStack() as stack:
+        legacy = kind.endswith("legacy")
+        if kind.startswith("stdio"):
+            target = COMMAND + ["--legacy"] * legacy
+        else:
+            target = (await stack.enter_async_context(HttpServer(legacy=legacy))).url
+        yield await stack.enter_async_context(connect(target, **settings))
+
+
+def calling(tool, **arguments):
+    """A model that calls one tool, and then answers with whatever it was told."""
+    from pydantic_ai import ModelResponse, TextPart, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
+
+    async def respond(messages, info):
+        if len(messages) == 1:
+            return ModelResponse([ToolCallPart(tool, arguments)])
+        told = messages[-1].parts[0]
+        return ModelResponse([TextPart(f"{told.outcome}: {told.content}")])
+
+    return FunctionModel(respond)
+
+
+async def use(toolset, tool, **arguments):
+    """What a model is told when it calls the tool."""
+    from pydantic_ai import Agent
+
+    return (await Agent(calling(tool, **arguments), toolsets=[toolset]).run("go")).output
+
+
+async def eventually(condition, *tolerated):
+    """Wait until the function, sync or async, returns something true without raising a tolerated error."""
+    async with asyncio.timeout(90):
+        while True:
+            with contextlib.suppress(*tolerated):
+                value = condition()
+                if value := await value if asyncio.iscoroutine(value) else value:
+                    return value
+            await asyncio.sleep(0.03)
+
+
+def is_running(pid):
+    """A zombie is not: whether an orphan gets reaped is up to the machine's first process."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import pydantic_core
 import structlog
-from mcp import Client, types
+from mcp import Client, MCPError, types
 from pydantic_ai import AbstractToolset
 
 from edrid.agents.mcp.actions import observed
@@ -92,6 +93,7 @@ class McpConnection:
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """Raises `CallInDoubt` if the call was sent and no answer came. It is then not sent again."""
+        check_sendable([name, arguments])
         try:
             return await self._send(lambda client: client.call_tool(name, arguments), again_after=NotTaken)
         except NoAnswer as loss:
@@ -101,6 +103,7 @@ class McpConnection:
 
     async def _ask(self, operation: str, send: Callable[[Client], Awaitable[T]], request: Any = None) -> T:
         """A request that has no effect, and so is safe to repeat."""
+        check_sendable(request)
         return await observed(operation, self.name, lambda: self._send(send, again_after=NoAnswer), request)
 
     async def _send(self, send: Callable[[Client], Awaitable[T]], *, again_after: type[NoAnswer]) -> T:
@@ -166,6 +169,14 @@ class McpConnection:
         await asyncio.sleep(pause)
         if self._session is session:
             self._connect()
+
+
+def check_sendable(request: Any) -> None:
+    """Left to the HTTP transport, a lone surrogate would end the session under everyone's calls."""
+    try:
+        pydantic_core.to_json(request)
+    except ValueError as error:
+        raise MCPError(types.INVALID_PARAMS, "The arguments cannot be written as JSON.") from error
 
 
 async def list_all(client: Client, things: str) -> list[Any]:

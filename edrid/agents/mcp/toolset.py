@@ -66,11 +66,6 @@ class McpToolset(AbstractToolset[Any]):
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
         try:
-            # Found later, by the transport, this would end the session under everyone's calls.
-            pydantic_core.to_json(arguments)
-        except ValueError as error:
-            raise ModelRetry("The arguments are not valid JSON text.") from error
-        try:
             result = await self._connection.call_tool(name, arguments)
         except MCPError as error:
             raise ModelRetry(error.message) from error
@@ -89,18 +84,20 @@ def is_for_models(tool: types.Tool) -> bool:
 
 
 def definition(tool: types.Tool) -> ToolDefinition:
-    hints = tool.annotations or types.ToolAnnotations()
-    return ToolDefinition(
-        name=tool.name,
-        description=tool.description,
-        parameters_json_schema=tool.input_schema,
-        metadata={"idempotent": True} if hints.idempotent_hint or hints.read_only_hint else {},
-        annotations=ToolAnnotations(
+    annotations = None
+    if hints := tool.annotations:
+        annotations = ToolAnnotations(
             read_only=hints.read_only_hint,
             destructive=hints.destructive_hint,
             idempotent=hints.idempotent_hint,
             open_world=hints.open_world_hint,
-        ),
+        )
+    return ToolDefinition(
+        name=tool.name,
+        description=tool.description,
+        parameters_json_schema=tool.input_schema,
+        metadata={"idempotent": True} if hints and (hints.idempotent_hint or hints.read_only_hint) else {},
+        annotations=annotations,
     )
 
 
