@@ -29,13 +29,16 @@ for request in map(json.loads, sys.stdin):
     elif request["method"] == "tools/call":
         say(str(os.getpid())) if request["params"]["name"] == "pid" else exec({on_call!r})
     elif "id" in request:
-        answer(error=dict(code=-32601, message="Method not found"))
+        {on_unknown}
 {at_end}
 """
 
 
-def unruly(on_call="", *, on_list="pass", at_end=""):
-    return ["python", "-S", "-c", UNRULY.format(on_call=on_call, on_list=on_list, at_end=at_end)]
+def unruly(
+    on_call="", *, on_list="pass", on_unknown="answer(error=dict(code=-32601, message='No'))", at_end=""
+):
+    script = UNRULY.format(on_call=on_call, on_list=on_list, on_unknown=on_unknown, at_end=at_end)
+    return ["python", "-S", "-c", script]
 
 
 async def ask(files, tool, **arguments):
@@ -163,6 +166,11 @@ async def test_a_server_that_never_answers_is_given_up_and_later_runs_do_not_wai
                 await files.list_tools()
         await eventually((tmp_path / "pids").exists)
     assert not any(map(is_running, (tmp_path / "pids").read_text().split()))
+
+
+async def test_an_old_server_that_crashes_on_the_new_handshake_gets_the_old_one():
+    async with connect(unruly(on_unknown="sys.exit(1)")) as files:
+        assert is_running(await ask(files, "pid"))
 
 
 async def test_stray_output_is_ignored():

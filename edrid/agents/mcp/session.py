@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
@@ -21,6 +21,8 @@ CLIENT_INFO = Implementation(name="edrid", version=version("edrid"))
 
 
 class Session:
+    client: Client
+
     def __init__(self, transport: Transport) -> None:
         self.began = time.monotonic()
         self.settled = asyncio.Event()
@@ -37,14 +39,6 @@ class Session:
         self._in_flight = 0
         self._idle = asyncio.Event()
         self._subscribed = asyncio.Event()
-        self.client = Client(
-            transport.open(self.end),
-            client_info=CLIENT_INFO,
-            message_handler=self._notified,
-            cache=None,
-            # The call has had its effect by then, and a model can read a result that strays from its schema.
-            validate_tool_results=False,
-        )
 
     @property
     def live(self) -> bool:
@@ -58,14 +52,7 @@ class Session:
         """Connect, and stay so until the session has ended and its last request is over."""
         try:
             async with AsyncExitStack() as stack:
-                # Not a timeout around the handshake, which would also cut short the clean-up after it.
-                task = asyncio.current_task()
-                assert task
-                limit = asyncio.get_running_loop().call_later(SECONDS_TO_CONNECT, self._give_up, task)
-                try:
-                    await self._transport.deliver(stack.enter_async_context(self.client))
-                finally:
-                    limit.cancel()
+                await self._connect(stack)
                 stack.callback(asyncio.create_task(self._follow_tools()).cancel)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._subscribed.wait(), SECONDS_TO_SUBSCRIBE)
@@ -81,7 +68,36 @@ class Session:
             self.end("the daemon is stopping")
             self.settled.set()
 
-    def _give_up(self, holder: asyncio.Task[None]) -> None:
+    async def _connect(self, stack: AsyncExitStack) -> None:
+        # `asyncio.timeout` would keep runs waiting until the server had been cleared away.
+        limit = asyncio.get_running_loop().call_later(
+            SECONDS_TO_CONNECT, self._give_up, asyncio.current_task()
+        )
+        try:
+            await self._shake_hands(stack, "auto")
+        except Exception:
+            if not self.ended.is_set() or self.settled.is_set():
+                raise
+            # The child died. Those built on early releases of `mcp` crash when asked for a newer handshake.
+            self.ended.clear()
+            self.reason = ""
+            await self._shake_hands(stack, "legacy")
+        finally:
+            limit.cancel()
+
+    async def _shake_hands(self, stack: AsyncExitStack, mode: str) -> None:
+        self.client = Client(
+            self._transport.open(self.end),
+            mode=mode,
+            client_info=CLIENT_INFO,
+            message_handler=self._notified,
+            cache=None,
+            # The call has had its effect by then, and a model can read a result that strays from its schema.
+            validate_tool_results=False,
+        )
+        await self._transport.deliver(stack.enter_async_context(self.client))
+
+    def _give_up(self, holder: Any) -> None:
         self.end(f"it did not answer within {SECONDS_TO_CONNECT} s")
         self.settled.set()
         holder.cancel()
