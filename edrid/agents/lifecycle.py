@@ -20,7 +20,7 @@ from pydantic_ai.tools import ToolDefinition
 from edrid.agents.lifecycle_attempts import ModelAttempts, report_usage
 from edrid.agents.lifecycle_messages import MessageProjection
 from edrid.agents.lifecycle_outcomes import deferred_by, run_outcome, timed_out_by
-from edrid.audit import USAGE_FIELDS, Action, ActionEmitter, current_action
+from edrid.audit import USAGE_FIELDS, Action, ActionEmitter, contained, current_action
 from edrid.audit import AgentActionNamespace as Namespace
 from edrid.audit import AgentActionOperation as Operation
 from edrid.audit import AgentActionOutcome as Outcome
@@ -212,11 +212,12 @@ class _Audit(AbstractCapability[Any]):
         if parent is None or parent.root_action_id is not self._root.action_id:
             parent = self._root
         metadata: dict[str, Any] = {"step": ctx.run_step}
-        if call is not None and _CALL_ID.fullmatch(call.tool_call_id):
+        if call is not None and _CALL_ID.fullmatch(str(call.tool_call_id)):
             metadata["tool_call_id"] = call.tool_call_id
         request = self._projection.arguments(args) if parent.policy.include_tool_arguments else None
         return parent.child(Namespace.TOOL, operation, name=name, request=request, metadata=metadata)
 
+    @contained
     def _report_unknown_tools(self, ctx: RunContext[Any], response: ModelResponse) -> None:
         """Pydantic AI refuses these calls before any tool hook."""
         for call in response.tool_calls:

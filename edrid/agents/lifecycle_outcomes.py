@@ -53,10 +53,9 @@ def deferred_by(error: BaseException) -> bool:
 def timed_out_by(error: BaseException) -> bool:
     """Whether `error` is how a tool's timeout gets reported to the model."""
     for _ in range(_MAX_CHAIN):
-        if (
-            not issubclass(type(error), _TOLD_TO_MODEL)
-            or (cause := error.__cause__ or error.__context__) is None
-        ):
+        if not issubclass(type(error), _TOLD_TO_MODEL):
+            break
+        if (cause := error.__context__ if error.__cause__ is None else error.__cause__) is None:
             break
         error = cause
     return issubclass(type(error), TimeoutError)

@@ -7,17 +7,7 @@ from edrid.audit.action import (
     AgentActionOutcome,
     AgentActionPhase,
 )
-from edrid.audit.emitter import (
-    Action,
-    ActionEmitter,
-    AgentIdentity,
-    Deferred,
-    annotate,
-    current_action,
-    next_attempt,
-    outcome_of,
-    record,
-)
+from edrid.audit.emitter import ActionEmitter, AgentIdentity, contained
 from edrid.audit.normalization import (
     BINARY,
     CYCLE,
@@ -29,6 +19,15 @@ from edrid.audit.normalization import (
     NormalizationBudget,
     capture_content,
     normalize,
+)
+from edrid.audit.open_action import (
+    Action,
+    Deferred,
+    annotate,
+    current_action,
+    next_attempt,
+    outcome_of,
+    record,
 )
 from edrid.audit.policy import (
     AGENT_AUDIT_ENV_VAR,
@@ -66,6 +65,7 @@ __all__ = [
     "NormalizationLimits",
     "annotate",
     "capture_content",
+    "contained",
     "current_action",
     "describe_error",
     "is_subclass",

@@ -1,55 +1,44 @@
-"""Open actions, and the emitter that sanitizes and publishes them.
+"""Turning open actions into sanitized `AgentAction` events. The policy is applied here and nowhere else."""
 
-Callers hand over live values. The policy is applied here and nowhere else, and nothing here raises into
-the work that it observes.
-"""
-
-from asyncio import CancelledError
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from random import Random
-from time import perf_counter
-from typing import Any, Self
+from datetime import UTC, datetime
+from functools import wraps
+from typing import Any, ParamSpec
 from uuid import UUID
 
 import structlog
 
 from edrid.audit.action import AgentAction, AgentActionNamespace, AgentActionOutcome, AgentActionPhase
 from edrid.audit.normalization import NormalizationBudget, Projection, capture_content, normalize
+from edrid.audit.open_action import Action, new_id, outcome_of
 from edrid.audit.policy import AgentActionPolicy, AgentAuditMode
-from edrid.audit.projection import is_subclass, project_fields
+from edrid.audit.projection import project_fields
 from edrid.audit.summaries import REQUEST_USAGE_FIELDS, USAGE_FIELDS, describe_error, usage_snapshot
-from edrid.router import Deadline
+
+P = ParamSpec("P")
+
+_MAX_LABEL = 256
+_FAILURES = (AgentActionOutcome.ERROR, AgentActionOutcome.TIMEOUT)
 
 log = structlog.get_logger()
 
-_MAX_LABEL = 256
-_random_bits = Random().getrandbits  # ids need not be secret, and `uuid4` makes a system call for each
 
+def contained(observe: Callable[P, None]) -> Callable[P, None]:
+    """Log a failure to observe, rather than raise it into the work that is observed."""
 
-def _new_id() -> UUID:
-    return UUID(int=_random_bits(128), version=4)
+    @wraps(observe)
+    def safely(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            observe(*args, **kwargs)
+        except Exception:
+            log.exception("audit action lost")
+
+    return safely
 
 
 def _label(text: str | None) -> str | None:
     return None if text is None else str(text)[:_MAX_LABEL].encode(errors="replace").decode()
-
-
-class Deferred(Exception):
-    """Raised through a run to pause it. Every action that it passes through ends as `deferred`."""
-
-
-def outcome_of(error: BaseException) -> AgentActionOutcome:
-    """What it means for an action that `error` was raised through it."""
-    cls = type(error)
-    if is_subclass(Deferred, cls):
-        return AgentActionOutcome.DEFERRED
-    if is_subclass(CancelledError, cls) or cls is GeneratorExit:
-        return AgentActionOutcome.TIMEOUT if Deadline.passed() else AgentActionOutcome.CANCELLED
-    return AgentActionOutcome.TIMEOUT if is_subclass(TimeoutError, cls) else AgentActionOutcome.ERROR
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +75,7 @@ class ActionEmitter:
             AgentActionNamespace.MCP: (policy.include_mcp_requests, policy.include_mcp_responses),
             AgentActionNamespace.EDRI: (policy.include_dispatch_requests, policy.include_dispatch_responses),
         }
+        """For each namespace, whether its requests and its responses are captured."""
 
     def root(
         self,
@@ -99,14 +89,16 @@ class ActionEmitter:
         project: Projection = project_fields,
         request: Any = None,
         metadata: Mapping[str, Any] | None = None,
-    ) -> "Action":
+    ) -> Action:
         """An action with no parent, not yet started. All under it share its ids, `classify` and `project`."""
-        run = _Run(self, _label(run_id), _label(conversation_id), edri_event_id, classify, project)
+        run = RunEmitter(self, _label(run_id), _label(conversation_id), edri_event_id, classify, project)
         return Action(run, None, namespace, operation, self.identity.agent, request, metadata)
 
 
 @dataclass(slots=True)
-class _Run:
+class RunEmitter:
+    """What the actions of one run share."""
+
     emitter: ActionEmitter
     run_id: str | None
     conversation_id: str | None
@@ -114,198 +106,73 @@ class _Run:
     classify: Callable[[BaseException], AgentActionOutcome]
     project: Projection
 
-
-class Action:
-    """Something that an agent is doing. A `with` block publishes its start and exactly one terminal:
-
-        with parent.child("mcp", "tools.call", name=tool, request=arguments) as action:
-            action.response = result = await call()
-
-    Inside the block it is `current_action`. An exception decides the outcome and passes on unchanged.
-    Where a block does not fit, or to choose the outcome, call `start` and `finish`.
-
-    `request` and `response` take live values, and are captured only if the policy has the switch for this
-    namespace on. `name` and `metadata` are published in every mode, so they must never hold content.
-    """
-
-    response: Any = None
-    usage: Any = None
-    _started: float | None = None
-
-    def __init__(
+    @contained
+    def publish(
         self,
-        run: _Run,
-        parent: "Action | None",
-        namespace: str,
-        operation: str,
-        name: str | None,
-        request: Any,
-        metadata: Mapping[str, Any] | None,
-    ) -> None:
-        self._run = run
-        self.parent = parent
-        self.action_id = _new_id()
-        self.root_action_id: UUID = parent.root_action_id if parent else self.action_id
-        self.model: str | None = parent.model if parent else run.emitter.identity.model
-        self.provider: str | None = parent.provider if parent else run.emitter.identity.provider
-        self.namespace = namespace
-        self.operation = operation
-        self.name = name
-        self.request = request
-        self.metadata = dict(metadata) if metadata else {}
-        self.attempt = 0
-        self.policy = run.emitter.policy
-        """The policy in force, with the mode applied."""
-        self._with_request, self._with_response = run.emitter.switches.get(namespace, (False, False))
-
-    @property
-    def is_open(self) -> bool:
-        return self._started is not None
-
-    def child(
-        self,
-        namespace: str,
-        operation: str,
-        *,
-        name: str | None = None,
-        request: Any = None,
-        metadata: Mapping[str, Any] | None = None,
-    ) -> "Action":
-        """An action under this one, not yet started."""
-        return Action(self._run, self, namespace, operation, name, request, metadata)
-
-    def start(self, *, ago: float = 0) -> None:
-        """Begin the next attempt. `ago` is for one that came to light only afterwards, in seconds."""
-        self.attempt += 1
-        self._publish(ago)
-        self._started = perf_counter() - ago
-
-    def finish(
-        self, error: BaseException | None = None, outcome: AgentActionOutcome | None = None, *, ago: float = 0
-    ) -> None:
-        """End the open attempt, if there is one. `outcome` defaults to what `error` means."""
-        started, self._started = self._started, None
-        if started is not None:
-            self._publish(ago, max(perf_counter() - ago - started, 0.0), error, outcome)
-
-    def __enter__(self) -> Self:
-        self.start()
-        self._token = current_action.set(self)
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.finish(error)
-        # A task that was started in the block keeps this action alive, but need not keep its content.
-        self.request = self.response = None
-        with suppress(ValueError):  # the garbage collector closes an abandoned coroutine in another context
-            current_action.reset(self._token)
-
-    def _publish(
-        self,
-        ago: float,
+        action: Action,
+        at: datetime | None,
         duration: float | None = None,
-        error: BaseException | None = None,
         outcome: AgentActionOutcome | None = None,
+        error: BaseException | None = None,
     ) -> None:
-        try:
-            # Content is charged last, so that it cannot crowd out the rest.
-            budget = NormalizationBudget(self.policy.limits)
-            event = self._start_event(budget)
-            if ago:
-                event.timestamp -= timedelta(seconds=ago)
-            if duration is not None:
-                event.duration = duration
-                self._conclude(event, budget, error, outcome)
-            elif self._with_request and self.request is not None:
-                # Of a long conversation, the newest messages are the ones that no earlier action showed.
-                keep_last = self.namespace == AgentActionNamespace.MODEL
-                event.request = self._capture(self.request, budget, keep_last)
-            self._run.emitter.publish(event)
-        except Exception:
-            log.exception("audit action lost", namespace=self.namespace, operation=self.operation)
+        """Publish a terminal if there is an outcome, and otherwise a start."""
+        policy = action.policy
+        with_request, with_response = self.emitter.switches.get(action.namespace, (False, False))
+        budget = NormalizationBudget(policy.limits)  # content is charged last, so cannot crowd out the rest
+        event = self._start_event(action, budget, at or datetime.now(UTC))
+        if outcome is None:
+            if with_request and action.request is not None:
+                # Of a long conversation, the newest messages are those that no earlier action showed.
+                keep_last = action.namespace == AgentActionNamespace.MODEL
+                event.request = self._capture(action.request, budget, keep_last)
+        else:
+            event.duration, event.outcome = duration, outcome
+            event.phase = (
+                AgentActionPhase.ERROR if outcome is AgentActionOutcome.ERROR else AgentActionPhase.END
+            )
+            if action.usage is not None:
+                counters = REQUEST_USAGE_FIELDS if action.parent else USAGE_FIELDS
+                event.usage = usage_snapshot(action.usage, budget, counters)
+            if error is not None and outcome in _FAILURES:
+                event.error = describe_error(
+                    error,
+                    include_message=policy.include_error_messages,
+                    budget=budget,
+                    redactor=policy.redactor,
+                )
+            if with_response and action.response is not None:
+                event.response_data = self._capture(action.response, budget, False)
+        self.emitter.publish(event)
 
-    def _start_event(self, budget: NormalizationBudget) -> AgentAction:
-        run = self._run
-        identity = run.emitter.identity
-        metadata = normalize(self.metadata, budget) if self.metadata else None
+    def _start_event(self, action: Action, budget: NormalizationBudget, timestamp: datetime) -> AgentAction:
+        identity = self.emitter.identity
+        metadata = normalize(action.metadata, budget) if action.metadata else None
         return AgentAction(
-            _id=_new_id(),
-            action_id=self.action_id,
-            namespace=self.namespace,
-            operation=self.operation,
+            _id=new_id(),
+            action_id=action.action_id,
+            namespace=action.namespace,
+            operation=action.operation,
             phase=AgentActionPhase.START,
-            timestamp=datetime.now(UTC),
-            attempt=self.attempt,
-            parent_action_id=self.parent.action_id if self.parent else None,
-            root_action_id=self.root_action_id,
-            run_id=run.run_id,
-            conversation_id=run.conversation_id,
-            edri_event_id=run.edri_event_id,
+            timestamp=timestamp,
+            attempt=action.attempt,
+            parent_action_id=action.parent.action_id if action.parent else None,
+            root_action_id=action.root_action_id,
+            run_id=self.run_id,
+            conversation_id=self.conversation_id,
+            edri_event_id=self.edri_event_id,
             agent=identity.agent,
-            provider=self.provider,
+            provider=action.provider,
             framework=identity.framework,
-            model=self.model,
+            model=action.model,
             model_version=identity.model_version,
             prompt_version=identity.prompt_version,
             output_mode=identity.output_mode,
-            name=_label(self.name),
+            name=_label(action.name),
             metadata=metadata if type(metadata) is dict else {},
         )
 
-    def _conclude(
-        self,
-        event: AgentAction,
-        budget: NormalizationBudget,
-        error: BaseException | None,
-        outcome: AgentActionOutcome | None,
-    ) -> None:
-        if outcome is None:
-            outcome = AgentActionOutcome.SUCCESS if error is None else self._run.classify(error)
-        event.outcome = outcome
-        event.phase = AgentActionPhase.ERROR if outcome is AgentActionOutcome.ERROR else AgentActionPhase.END
-        if self.usage is not None:
-            counters = REQUEST_USAGE_FIELDS if self.parent else USAGE_FIELDS
-            event.usage = usage_snapshot(self.usage, budget, counters)
-        if error is not None and outcome in (AgentActionOutcome.ERROR, AgentActionOutcome.TIMEOUT):
-            policy = self.policy
-            event.error = describe_error(
-                error, include_message=policy.include_error_messages, budget=budget, redactor=policy.redactor
-            )
-        if self._with_response and self.response is not None:
-            event.response_data = self._capture(self.response, budget, False)
-
     def _capture(self, value: Any, budget: NormalizationBudget, keep_last: bool) -> Any:
+        redactor = self.emitter.policy.redactor
         return capture_content(
-            value,
-            budget=budget,
-            redactor=self.policy.redactor,
-            project=self._run.project,
-            keep_last=keep_last,
+            value, budget=budget, redactor=redactor, project=self.project, keep_last=keep_last
         )
-
-
-current_action: ContextVar[Action | None] = ContextVar("edrid.action", default=None)
-"""The innermost open action. It follows the work into tasks and threads."""
-
-
-def record(
-    namespace: str, operation: str, *, name: str | None = None, metadata: Mapping[str, Any] | None = None
-) -> None:
-    """Publish something that has just happened, as a successful child of the current action, if any."""
-    if (parent := current_action.get()) is not None:
-        action = parent.child(namespace, operation, name=name, metadata=metadata)
-        action.start()
-        action.finish()
-
-
-def annotate(**metadata: Any) -> None:
-    """Add ids, names or flags to the terminal of the current action, if any."""
-    if (action := current_action.get()) is not None:
-        action.metadata.update(metadata)
-
-
-def next_attempt(error: BaseException) -> None:
-    """End the current action's attempt with `error`, and start its next one."""
-    if (action := current_action.get()) is not None and action.is_open:
-        action.finish(error)
-        action.start()

@@ -30,6 +30,7 @@ WITHHELD: Final = "<withheld>"
 Projection = Callable[[Any], Any]
 """Turns an object that is not a built-in into one or into `Items`, a single level deep."""
 
+_MARKERS = (BINARY, CYCLE, REDACTION_FAILED, TOO_DEEP, TRUNCATED, UNSUPPORTED, WITHHELD)
 _DEFAULT_LIMITS = NormalizationLimits()
 _MAX_INTEGER_BITS = 1024  # past this, JSON readers overflow and writing the digits gets slow
 _OTHER: Any = object()
@@ -178,7 +179,9 @@ def _scalar(value: Any, budget: NormalizationBudget) -> Any:
         text = budget.fit_text(value)
         if text is None:
             return _NO_ROOM
-        return text if len(text) == len(value) else text + TRUNCATED
+        if len(text) == len(value):
+            return text
+        return value if value in _MARKERS else text + TRUNCATED
     if kind is int:
         bits = value.bit_length()
         if bits <= _MAX_INTEGER_BITS:
