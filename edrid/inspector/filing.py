@@ -100,10 +100,9 @@ def record(run: RunState, action: ActionState, event: AgentAction, payload: Payl
     attempt.bytes = attempt.measure()
     run.event_ids.add(event._id)
 
-    action.name = action.name or event.name
     action.agent = action.agent or event.agent
-    if attempt is action.latest:
+    if attempt is action.latest:  # a fallback goes to another model, and the action is named for the last
         action.metadata, action.model = attempt.metadata, attempt.model
         if event.phase is attempt.phase:
-            action.provider = event.provider or action.provider
-    action.provider = action.provider or event.provider
+            action.name, action.provider = event.name or action.name, event.provider or action.provider
+    action.name, action.provider = action.name or event.name, action.provider or event.provider

@@ -80,7 +80,7 @@ def _bucket_seconds(span: float) -> int:
 
 
 def overview(runs: Sequence[RunState], agent: str | None, now: datetime) -> AgentInspectorOverviewResponse:
-    """Tokens and cost are summed from model requests, since a resumed run's own total counts them again."""
+    """A run that has not reported its own tokens and cost counts those of its model requests so far."""
     times = [run.first_action_at.timestamp() for run in runs]
     earliest, latest = min([*times, now.timestamp()]), max([*times, now.timestamp()])
     size = _bucket_seconds(latest - earliest)
@@ -98,7 +98,8 @@ def overview(runs: Sequence[RunState], agent: str | None, now: datetime) -> Agen
             requests.add(attempt.failed, None, spent := _spent(attempt))
             if chosen:
                 models[attempt.model].add(attempt.failed, attempt.duration, spent)
-        figures = (run.outcome in FAILURES, duration(run.root), requests.spent)
+        total = _spent(run.root.latest) if run.root else None
+        figures = (run.outcome in FAILURES, duration(run.root), total or requests.spent)
         agents[run.agent].add(*figures)
         if chosen:
             totals.add(*figures)
