@@ -8,7 +8,7 @@ import dataclasses
 import hashlib
 import json
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
 
@@ -94,7 +94,7 @@ def _object(owner: Any, fields: Mapping[str, FieldInfo], config: Mapping[str, An
     return rendered
 
 
-def _place(container: Any, path: list[str | int], value: Any) -> Any:
+def _place(container: Any, path: Sequence[str | int], value: Any) -> Any:
     if not path:
         return value
     step, *rest = path
@@ -110,7 +110,7 @@ def _place(container: Any, path: list[str | int], value: Any) -> Any:
 
 def _field(owner: Any, name: str, field: FieldInfo, config: Mapping[str, Any] | None = None) -> Any:
     value = getattr(owner, name)
-    if any(type(each) is pydantic.Json for each in field.metadata):  # type: ignore[comparison-overlap]
+    if any(type(each) is pydantic.Json for each in field.metadata):
         return json.dumps(_exact(value))
     encoded = any(isinstance(each, pydantic.EncodedBytes | pydantic.EncodedStr) for each in field.metadata)
     if not encoded and not (isinstance(value, bytes) and config and "val_json_bytes" in config):
@@ -119,8 +119,9 @@ def _field(owner: Any, name: str, field: FieldInfo, config: Mapping[str, Any] | 
         except ToolUsageError:
             pass
     # Only the owner's schema knows how this value is written.
+    schema: Any = type(owner)
     try:
-        dumped = adapter(type(owner)).dump_python(
+        dumped = adapter(schema).dump_python(
             owner, mode="json", round_trip=True, include=None if isinstance(owner, RootModel) else {name}
         )
         return dumped if isinstance(owner, RootModel) else dumped.popitem()[1]

@@ -5,11 +5,9 @@ daemon does, needs `spec_of`, `arguments_to_approve` and `approved_call`.
 """
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import (
@@ -39,6 +37,7 @@ from edrid.tools.errors import (
     ToolUsageError,
 )
 from edrid.tools.executor import Executor
+from edrid.tools.handover import approved_call, take_decision
 from edrid.tools.registry import Registry
 from edrid.tools.spec import ToolSpec
 from edrid.tools.tokens import Pause, Tokens
@@ -67,19 +66,10 @@ class Integration:
         )
 
 
-@dataclass(slots=True)
-class _Handover:
-    call_id: str
-    tool_name: str
-    run_id: str | None
-    decision: ApprovalDecision | None
-
-
 INTEGRATION = Integration()
 _DEFAULT_EXECUTOR = Executor()
 _TOKENS = Tokens()
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))
-_handover: ContextVar[_Handover | None] = ContextVar("edrid.approved_call", default=None)
 
 
 class _Bridge:
@@ -127,7 +117,7 @@ class _Bridge:
         self, run: RunContext[Any], args: Mapping[str, Any], ctx: ToolContext
     ) -> tuple[Mapping[str, Any], ToolContext]:
         part = _current_part(run)
-        decision = _take_handover(run, part)
+        decision = take_decision(ctx, part.tool_name if part else run.tool_name)
         if decision is None and (token := _TOKENS.take(part, self.spec, ctx.call_id, args)):
             decision, args = token.decision, token.arguments(args)
         if decision is not None and decision.edited_args is not None:
@@ -142,19 +132,6 @@ def _current_part(run: RunContext[Any]) -> ToolCallPart | None:
         [part for part in response.tool_calls if part.tool_call_id == run.tool_call_id] if response else []
     )
     return parts[0] if len(parts) == 1 else None
-
-
-def _take_handover(run: RunContext[Any], part: ToolCallPart | None) -> ApprovalDecision | None:
-    handover = _handover.get()
-    if (
-        handover is None
-        or handover.call_id != run.tool_call_id
-        or handover.tool_name != (part.tool_name if part else run.tool_name)
-        or handover.run_id not in (None, run.run_id)
-    ):
-        return None
-    decision, handover.decision = handover.decision, None
-    return decision
 
 
 def _for_model(error: ExecutorError) -> dict[str, Any]:
@@ -239,21 +216,3 @@ async def arguments_to_approve(
     if isinstance(bridge := tool.args_validator, _Bridge):
         args = await bridge.executor.screen(bridge.spec, args, INTEGRATION.bind_context(run_context))
     return dict(args)
-
-
-@contextmanager
-def approved_call(
-    tool_call_id: str, tool_name: str, decision: ApprovalDecision, *, run_id: str | None = None
-) -> Iterator[None]:
-    """Hand `decision`, once, to the executor of this call, in place of its port.
-
-    The caller has checked the arguments, applied any edit and made `ctx.tool_call_approved` true.
-    `tool_name` is the name that the model used. With `run_id`, Pydantic AI's own, no other run can take it.
-    """
-    handover = _Handover(tool_call_id, tool_name, run_id, decision)
-    token = _handover.set(handover)
-    try:
-        yield
-    finally:
-        handover.decision = None  # a task started inside keeps its copy of the context
-        _handover.reset(token)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, with_config
 from pydantic.fields import FieldInfo
@@ -70,11 +70,20 @@ def _parameters(name: str, function: Callable[..., Any]) -> list[inspect.Paramet
 
 def _annotation(parameter: inspect.Parameter, note: str | None) -> Any:
     annotation: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
+    if parameter.default is None:
+        # With `limit: int = None`, the filled-in default must validate when an approval sends it back.
+        annotation = annotation if _admits_none(annotation) else annotation | None
     if note:
         annotation = Annotated[annotation, Field(description=note)]
     if (default := parameter.default) is not parameter.empty:
         annotation = Annotated[annotation, default if isinstance(default, FieldInfo) else Field(default)]
     return annotation
+
+
+def _admits_none(annotation: Any) -> bool:
+    if get_origin(annotation) is Annotated:
+        return _admits_none(get_args(annotation)[0])
+    return annotation is Any or annotation | None == annotation
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
@@ -87,7 +96,8 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     style, _ = griffe.infer_docstring_style(griffe.Docstring(f".\n{text}\n."))
     if style is None:
         return text, {}
-    paragraphs, notes = [], {}
+    paragraphs = []
+    notes: dict[str, str] = {}
     for section in griffe.Docstring(f"\n{text}").parse(style, warnings=False):
         if isinstance(section, griffe.DocstringSectionParameters):
             notes |= {each.name: each.description for each in section.value}
