@@ -103,7 +103,7 @@ async def queries() -> None:
     for steps, count in [(31, 256 * 64), (1999, 4000)]:
         async with inspector() as manager:
             await ingest(manager, actions(steps), count)
-            stats, newest = manager.store.stats(), manager.store.matching()[0]
+            stats, newest = manager.store.stats(), manager.store.runs(limit=1)[0][0]
             for query in (
                 AgentInspectorRuns(),
                 AgentInspectorRun(newest.root_action_id),

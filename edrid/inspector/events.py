@@ -8,8 +8,8 @@ from msgspec import Meta
 
 from edrid.audit import AgentActionPhase, AgentAuditMode
 from edrid.errors import Conflict, EdridError, Invalid, NotFound
+from edrid.inspector.listing import PAGE_SIZE
 from edrid.inspector.records import ChangeKind
-from edrid.inspector.store import PAGE_SIZE
 from edrid.inspector.views import Json
 from edrid.router import Event, Response, api
 

@@ -25,9 +25,10 @@ from edrid.inspector.events import (
     AgentInspectorUpdate,
     AgentInspectorUpdateResponse,
 )
+from edrid.inspector.listing import PAGE_SIZE, matching, page
 from edrid.inspector.overview import overview
 from edrid.inspector.records import ChangeKind, StoreChange, StoreLimits
-from edrid.inspector.store import PAGE_SIZE, InspectorStore, page
+from edrid.inspector.store import InspectorStore
 from edrid.router import Event, Manager
 
 T = TypeVar("T")
@@ -79,7 +80,8 @@ class AgentInspectorManager(Manager):
 
     async def solve_req_list_runs(self, event: AgentInspectorRuns) -> AgentInspectorRunsResponse:
         try:
-            runs = self.store.matching(
+            runs = matching(
+                self.store.held().values(),
                 agent=event.agent,
                 run_id=event.run_id,
                 conversation_id=event.conversation_id,
@@ -137,7 +139,7 @@ class AgentInspectorManager(Manager):
             run = self.store.held().get(event.root_action_id)
         elif event.run_id is None:
             return AgentInspectorRunResponse(error="Name the run: give root_action_id or run_id.")
-        elif len(runs := self.store.matching(run_id=event.run_id)) > 1:
+        elif len(runs := matching(self.store.held().values(), run_id=event.run_id)) > 1:
             return AgentInspectorRunResponse(
                 error=f"This run_id is ambiguous: {len(runs)} runs have it. Ask by root_action_id.",
                 candidates=[str(run.root_action_id) for run in runs],

@@ -4,23 +4,20 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from operator import attrgetter
 from typing import Any
 from uuid import UUID, uuid4
 
 from edrid.audit import AgentAction
-from edrid.errors import Invalid
 from edrid.inspector import filing
+from edrid.inspector.listing import matching, page
 from edrid.inspector.records import ChangeKind, StoreChange, StoreLimits, StoreStats
 from edrid.inspector.state import ActionState, AttemptState, RunState
-
-PAGE_SIZE = 50
 
 
 class InspectorStore:
     """Rebuilds runs from `AgentAction` events that may be shuffled, repeated or missing. Not thread-safe.
 
-    `run`, `runs` and `action` return copies. `held`, `matching` and `owner` return the store's own
+    `run`, `runs` and `action` return copies. `held` and `owner` return the store's own
     objects, which are for reading at once.
     """
 
@@ -85,39 +82,11 @@ class InspectorStore:
         self._expire(self.clock())
         return self._owners.get(action_id)
 
-    def matching(
-        self,
-        *,
-        agent: str | None = None,
-        run_id: str | None = None,
-        conversation_id: str | None = None,
-        edri_event_id: UUID | None = None,
-        errors_only: bool | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-    ) -> list[RunState]:
-        """The runs that pass every filter given, newest first. `since` and `until` are inclusive."""
-        for name, moment in (("since", since), ("until", until)):
-            if moment is not None and moment.utcoffset() is None:
-                raise Invalid(f"{name} has no time zone. Add Z for UTC, or an offset such as +02:00.")
-        runs = [
-            run
-            for run in reversed(list(self.held().values()))
-            if (agent is None or run.agent == agent)
-            and (run_id is None or run.run_id == run_id)
-            and (conversation_id is None or run.conversation_id == conversation_id)
-            and (edri_event_id is None or run.edri_event_id == edri_event_id)
-            and (not errors_only or run.failed)
-            and (since is None or run.first_action_at >= since)
-            and (until is None or run.first_action_at <= until)
-        ]
-        return sorted(runs, key=attrgetter("first_action_at"), reverse=True)
-
     def runs(
         self, *, limit: int | None = None, offset: int | None = None, **filters: Any
     ) -> tuple[list[RunState], int]:
-        """A page of `matching(**filters)`, and how many matched in all."""
-        runs = self.matching(**filters)
+        """A page of the runs that pass the filters of `matching`, and how many matched in all."""
+        runs = matching(self.held().values(), **filters)
         return [run.detached() for run in page(runs, limit, offset)], len(runs)
 
     def run(self, root_action_id: UUID) -> RunState | None:
@@ -278,11 +247,3 @@ class InspectorStore:
                 ChangeKind.INVALIDATED, root_id, run.generation_id, run.revision, None, run.run_id, run.agent
             )
         )
-
-
-def page(runs: list[RunState], limit: int | None, offset: int | None) -> list[RunState]:
-    if limit is not None and limit < 1:
-        raise Invalid(f"limit must be at least 1, not {limit}.")
-    if offset is not None and offset < 0:
-        raise Invalid(f"offset must be 0 or more, not {offset}.")
-    return runs[offset:][: limit or PAGE_SIZE]

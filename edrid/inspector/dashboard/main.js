@@ -12,7 +12,7 @@ import { overviewView } from "./views/overview.js";
 import { promptView } from "./views/prompt.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
-import { signIn, watchSession } from "./views/sign-in.js";
+import { signIn } from "./views/sign-in.js";
 
 // A view is `({daemon, params, signal}) => element`. The signal aborts when the reader leaves.
 const VIEWS = new Map([
@@ -37,14 +37,14 @@ function show() {
   const view = VIEWS.get(name);
   if (!route.view) history.replaceState(null, "", href(name, route.params));
   page.enter(view?.under ?? name, view?.title ?? "Not found");
-  if (!view) fill(page.main, empty("There is no such page", h("a", { href: href("runs") }, "Go to the runs")));
+  if (!view)
+    fill(page.main, empty("There is no such page", h("a", { href: href("runs") }, "Go to the runs")));
   else if (!daemon.may(view.scope)) fill(page.main, lacksScope(daemon, view.scope));
   else fill(page.main, view.build({ daemon, params: route.params, signal: leave.signal }));
   scrollTo(0, 0);
   (page.main.querySelector("[data-focus]") ?? page.main).focus({ preventScroll: true });
 }
 
-watchSession(daemon);
 listenForShortcuts(TABS);
 addEventListener("hashchange", show);
 show();

@@ -1,6 +1,7 @@
 // What every view shares: the session, the socket, the inspector's stats and the daemon's clock.
 
 import { seconds } from "./format.js";
+import { http } from "./http.js";
 import { every, paced } from "./pace.js";
 import { Socket } from "./socket.js";
 
@@ -16,6 +17,7 @@ export class Daemon extends EventTarget {
   constructor(session) {
     super();
     this.session = session;
+    this.socket.addEventListener("change", () => this.#checkSession());
     if (!this.may("inspect")) return;
     const poll = paced(() => this.#readStats(), 100, { refused: () => this.#announce(null) });
     every(STATS_MS, poll);
@@ -38,6 +40,26 @@ export class Daemon extends EventTarget {
   watchStats(listener, signal) {
     this.addEventListener("stats", () => listener(this.stats), { signal });
     if (this.stats || this.inspectorOff) listener(this.stats);
+  }
+
+  /** Calls `changed` whenever the inbox may have. */
+  watchApprovals(changed, signal) {
+    for (const resource of ["approval-requested", "approval-closed"]) {
+      this.socket.subscribe(resource, {}, { event: changed, resync: changed, signal });
+    }
+  }
+
+  async signOut() {
+    await http("DELETE", "/session");
+    location.reload();
+  }
+
+  /** A refused WebSocket gives no reason, so ask whether the session ended or changed with the daemon's keys. */
+  #checkSession() {
+    http("GET", "/session").then(
+      (current) => JSON.stringify(current) !== JSON.stringify(this.session) && location.reload(),
+      (error) => error.kind === "unauthorized" && location.reload(),
+    );
   }
 
   async #readStats() {

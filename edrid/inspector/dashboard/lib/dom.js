@@ -14,7 +14,8 @@ export function h(selector, ...rest) {
 export function set(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(element.style, value); // the CSP forbids the attribute
+    else if (name === "style")
+      Object.assign(element.style, value); // the CSP forbids the attribute
     else if (value === null || value === undefined || value === false) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? "" : value);
   }

@@ -9,7 +9,8 @@ export class Refusal extends Error {
   }
 }
 
-export const disconnected = () => new Refusal({ kind: "disconnected", message: "The daemon is not answering." });
+export const disconnected = () =>
+  new Refusal({ kind: "disconnected", message: "The daemon is not answering." });
 
 export const withoutBlanks = (fields) =>
   Object.fromEntries(Object.entries(fields).filter(([, value]) => value || value === 0));
@@ -22,7 +23,11 @@ export async function http(method, path, { query = {}, body, headers } = {}) {
     response = await fetch(search ? `${path}?${search}` : path, {
       method,
       body,
-      headers: { Accept: "application/json", ...(body && { "Content-Type": "application/json" }), ...headers },
+      headers: {
+        Accept: "application/json",
+        ...(body && { "Content-Type": "application/json" }),
+        ...headers,
+      },
     });
     answer = parse((await response.text()) || "null");
   } catch {

@@ -9,7 +9,11 @@ export const parse = (text) =>
 export const isRecord = (value) => Boolean(value) && Object.getPrototypeOf(value) === Object.prototype;
 
 const escapeUnits = (text) =>
-  text.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join("");
+  text
+    .split("")
+    .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
+    .join("");
 
 /** Indented JSON, with escapes for the characters that are invisible or that reorder their neighbours. */
-export const pretty = (value) => JSON.stringify(value, null, 2).replace(/[\p{Cf}\p{Zl}\p{Zp}]/gu, escapeUnits);
+export const pretty = (value) =>
+  JSON.stringify(value, null, 2).replace(/[\p{Cf}\p{Zl}\p{Zp}]/gu, escapeUnits);

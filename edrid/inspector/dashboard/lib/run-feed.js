@@ -16,8 +16,16 @@ export class RunFeed {
     this.changed = changed;
     const reload = (this.reload = paced(() => this.#snapshot(), 500, { signal, refused }));
     const event = (update) => (this.#early ? this.#early.push(update) : this.#apply(update));
-    daemon.socket.subscribe("agent-inspector-update", { root_action_id: id }, { event, resync: reload, signal });
-    daemon.socket.subscribe("agent-inspector-update", { namespace: "agent" }, { event: this.#noticeKin, signal });
+    daemon.socket.subscribe(
+      "agent-inspector-update",
+      { root_action_id: id },
+      { event, resync: reload, signal },
+    );
+    daemon.socket.subscribe(
+      "agent-inspector-update",
+      { namespace: "agent" },
+      { event: this.#noticeKin, signal },
+    );
     daemon.watchStats((stats) => (this.state === "loading" || !stats?.publish_updates) && reload(), signal);
   }
 

@@ -24,7 +24,9 @@ export const hasFailed = (action) => action.attempts.some((attempt) => isFailure
 export function treeOrder(actions, rootId) {
   const start = (action) => (action.action_id === rootId ? 0 : spansOf(action)[0].from);
   const all = [...actions.values()].sort((a, b) => start(a) - start(b));
-  const children = Map.groupBy(all, (action) => (actions.has(action.parent_action_id) ? action.parent_action_id : null));
+  const children = Map.groupBy(all, (action) =>
+    actions.has(action.parent_action_id) ? action.parent_action_id : null,
+  );
   const rows = new Map();
   const stack = [...(children.get(null) ?? []), ...all].reverse();
   while (stack.length) {
@@ -32,7 +34,12 @@ export function treeOrder(actions, rootId) {
     if (rows.has(action.action_id)) continue;
     const parent = rows.get(action.parent_action_id);
     const below = children.get(action.action_id) ?? [];
-    rows.set(action.action_id, { action, parent, depth: parent ? parent.depth + 1 : 0, children: below.length });
+    rows.set(action.action_id, {
+      action,
+      parent,
+      depth: parent ? parent.depth + 1 : 0,
+      children: below.length,
+    });
     stack.push(...below.toReversed());
   }
   return [...rows.values()];
@@ -53,7 +60,9 @@ export function extent(actions) {
 /** The failure that ended last below the root, which is the likeliest cause of the root's own. */
 export function lastFailure(actions, rootId) {
   const end = (action) => spansOf(action).at(-1).to;
-  const failed = [...actions.values()].filter((action) => action.action_id !== rootId && isFailure(action.outcome));
+  const failed = [...actions.values()].filter(
+    (action) => action.action_id !== rootId && isFailure(action.outcome),
+  );
   return failed.sort((a, b) => end(a) - end(b)).at(-1);
 }
 
@@ -61,6 +70,5 @@ export const actionName = (action) => action.name ?? action.operation;
 
 /** The word for an action's kind: its namespace, unless that is shared by different things. */
 export function actionKind({ namespace, operation }) {
-  if (namespace === "tool" && operation === "validate") return "check";
-  return namespace === "edri" ? operation : namespace;
+  return namespace === "edri" || (namespace === "tool" && operation !== "execute") ? operation : namespace;
 }

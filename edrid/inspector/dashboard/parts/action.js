@@ -15,10 +15,22 @@ const SIDES = new Map(
       ["Prompt", "include_model_requests", (content) => turn("user", "User", prompt(content))],
       ["Output", "include_model_responses", (content) => turn("assistant", "Agent", value(content))],
     ],
-    model: [["Request", "include_model_requests", conversation], ["Response", "include_model_responses", conversation]],
-    tool: [["Arguments", "include_tool_arguments"], ["Result", "include_tool_results"]],
-    mcp: [["Request", "include_mcp_requests"], ["Response", "include_mcp_responses"]],
-    edri: [["Event", "include_dispatch_requests"], ["Response", "include_dispatch_responses"]],
+    model: [
+      ["Request", "include_model_requests", conversation],
+      ["Response", "include_model_responses", conversation],
+    ],
+    tool: [
+      ["Arguments", "include_tool_arguments"],
+      ["Result", "include_tool_results"],
+    ],
+    mcp: [
+      ["Request", "include_mcp_requests"],
+      ["Response", "include_mcp_responses"],
+    ],
+    edri: [
+      ["Event", "include_dispatch_requests"],
+      ["Response", "include_dispatch_responses"],
+    ],
   }),
 );
 const OTHER_SIDES = [["Request"], ["Response"]];
@@ -31,7 +43,9 @@ function closed(name, { agent }, stats) {
 }
 
 export function describeError({ type, status_code, cause }) {
-  return [type, status_code && `HTTP ${status_code}`, cause && `caused by ${cause}`].filter(Boolean).join(" · ");
+  return [type, status_code && `HTTP ${status_code}`, cause && `caused by ${cause}`]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 function failure({ error, outcome }, action, stats) {
@@ -43,7 +57,8 @@ function failure({ error, outcome }, action, stats) {
 function attemptBody(attempt, action, stats) {
   const [request, response] = SIDES.get(action.namespace) ?? OTHER_SIDES;
   const side = ([heading, name, draw = value], content, expected) => {
-    const missing = () => (action.truncated && gap("The store may have dropped this.")) || (name && closed(name, action, stats));
+    const missing = () =>
+      (action.truncated && gap("The store may have dropped this.")) || (name && closed(name, action, stats));
     const body = content === null ? expected && missing() : draw(content);
     return body && h("div.side", h("h3", heading), body);
   };
@@ -68,7 +83,10 @@ export const identifiers = (named) =>
     "dl.identifiers",
     Object.entries(named)
       .filter(([, each]) => each !== null && each !== undefined)
-      .map(([name, each]) => [h("dt", name), h("dd", each instanceof Node || typeof each === "string" ? each : JSON.stringify(each))]),
+      .map(([name, each]) => [
+        h("dt", name),
+        h("dd", each instanceof Node || typeof each === "string" ? each : JSON.stringify(each)),
+      ]),
   );
 
 /** `running` says whether an attempt without an end may still get one. `links` are to the runs it started. */
@@ -82,7 +100,12 @@ export function actionDetail(action, { stats, running, links, ids }) {
         "summary",
         h("strong", `Attempt ${each.attempt}`),
         state(each.outcome),
-        h("span.muted", [action.namespace === "model" && each.model, each.error && describeError(each.error)].filter(Boolean).join(" · ")),
+        h(
+          "span.muted",
+          [action.namespace === "model" && each.model, each.error && describeError(each.error)]
+            .filter(Boolean)
+            .join(" · "),
+        ),
       ),
       attemptBody(each, action, stats),
     );
@@ -91,9 +114,16 @@ export function actionDetail(action, { stats, running, links, ids }) {
     "div",
     { "data-key": action.action_id, "data-kind": actionKind(action) },
     h("header", h("span.kind", actionKind(action)), h("h2", actionName(action)), state(action.outcome)),
-    action.truncated && notice("plain", "Truncated.", "The store dropped some of its attempts or content to stay within its limits."),
+    action.truncated &&
+      notice(
+        "plain",
+        "Truncated.",
+        "The store dropped some of its attempts or content to stay within its limits.",
+      ),
     links,
-    action.attempts.length > 1 ? action.attempts.map(attempt) : attemptBody(action.attempts[0], action, stats),
+    action.attempts.length > 1
+      ? action.attempts.map(attempt)
+      : attemptBody(action.attempts[0], action, stats),
     h("div.side", h("h3", "Details")),
     identifiers({
       ...metadata,

@@ -9,7 +9,10 @@ import { notice } from "./notices.js";
 import { json } from "./values.js";
 import { status } from "./widgets.js";
 
-const ENDINGS = { expired: "Nobody decided in time, so the call was denied.", withdrawn: "Its run stopped waiting, so the call never ran." };
+const ENDINGS = {
+  expired: "Nobody decided in time, so the call was denied.",
+  withdrawn: "Its run stopped waiting, so the call never ran.",
+};
 
 export const fetchApproval = (id) => http("GET", `/v1/approvals/${encodeURIComponent(id)}`);
 
@@ -51,10 +54,17 @@ export class ApprovalCard {
         "p.muted",
         `${agent} · asked at ${time(created_at)}`,
         pending && expires_at && h("span", { title: time(expires_at) }, ` · expires ${fromNow(expires_at)}`),
-        this.daemon.may("inspect") && [" · ", h("a", { href: href("runs", { edri_event_id: run_id }) }, "see the run")],
+        this.daemon.may("inspect") && [
+          " · ",
+          h("a", { href: href("runs", { edri_event_id: run_id }) }, "see the run"),
+        ],
       ),
       kind === "recovery" &&
-        notice("warn", "This call may already have run.", "It started and left no result. Approving runs it again."),
+        notice(
+          "warn",
+          "This call may already have run.",
+          "It started and left no result. Approving runs it again.",
+        ),
       edited_args ? [h("h3", "Asked for"), shown, h("h3", "Approved as"), json(edited_args)] : shown,
       pending ? this.#controls(shown) : outcome(approval),
       this.#problem,
@@ -65,13 +75,26 @@ export class ApprovalCard {
   #controls(shown) {
     const original = pretty(this.approval.args);
     const rows = original.split("\n").length + 1;
-    const editor = h("textarea.json", { "aria-label": "Arguments as JSON", spellcheck: "false", rows }, original);
-    const reason = h("input.grow", { "aria-label": "Reason", placeholder: "Reason (the model sees it on a denial)" });
+    const editor = h(
+      "textarea.json",
+      { "aria-label": "Arguments as JSON", spellcheck: "false", rows },
+      original,
+    );
+    const reason = h("input.grow", {
+      "aria-label": "Reason",
+      placeholder: "Reason (the model sees it on a denial)",
+    });
     const edited = () => (editor.isConnected && editor.value !== original ? editor.value : null);
     const approve = h("button.primary", { onclick: () => decide(true, edited()) }, "Approve");
     const relabel = () => fill(approve, edited() === null ? "Approve" : "Approve as edited");
     const edit = h("button", "Edit");
-    const controls = h("fieldset.toolbar", reason, edit, h("button.danger", { onclick: () => decide(false, null) }, "Deny"), approve);
+    const controls = h(
+      "fieldset.toolbar",
+      reason,
+      edit,
+      h("button.danger", { onclick: () => decide(false, null) }, "Deny"),
+      approve,
+    );
 
     editor.addEventListener("input", relabel);
     edit.addEventListener("click", () => {
@@ -91,7 +114,10 @@ export class ApprovalCard {
         const body = decision(approved, reason.value.trim(), args);
         this.update(await http("POST", `/v1/approvals/${encodeURIComponent(id)}`, { body }));
       } catch (error) {
-        fill(this.#problem, error instanceof SyntaxError ? `The edit is not usable JSON: ${error.message}` : error.message);
+        fill(
+          this.#problem,
+          error instanceof SyntaxError ? `The edit is not usable JSON: ${error.message}` : error.message,
+        );
       }
       controls.disabled = false;
     };

@@ -31,8 +31,15 @@ export function chart({ title, buckets, series, format, overlap = false, least, 
   };
   return h(
     "figure.card.chart",
-    h("figcaption", h("h2", title), series.map(({ label, tone }) => h("span.legend", { "data-tone": tone }, label))),
-    h("div.scale", [top, top / 2, 0].map((amount) => h("span", format(amount)))),
+    h(
+      "figcaption",
+      h("h2", title),
+      series.map(({ label, tone }) => h("span.legend", { "data-tone": tone }, label)),
+    ),
+    h(
+      "div.scale",
+      [top, top / 2, 0].map((amount) => h("span", format(amount))),
+    ),
     h("div.plot", buckets.map(column)),
     h("div.times", h("span", time(buckets[0].start)), h("span", "now")),
   );

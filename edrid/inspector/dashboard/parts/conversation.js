@@ -4,6 +4,7 @@ import { h } from "../lib/dom.js";
 import { isRecord } from "../lib/json.js";
 import { gap, value } from "./values.js";
 
+const NEWEST = 4; // the messages of a long history that are unfolded
 const ARGUMENTS = "include_tool_arguments";
 const RESULTS = "include_tool_results";
 const SPEAKERS = new Map([
@@ -19,12 +20,18 @@ export const turn = (role, speaker, ...body) => h("div.turn", { "data-role": rol
 export function prompt(content) {
   if (!Array.isArray(content)) return value(content);
   const attachment = (item) => gap(`Attachment: ${item.media_type ?? item.url ?? item.file_id ?? item.kind}`);
-  return content.map((item) => (isRecord(item) && item.kind ? (item.content ? value(item.content) : attachment(item)) : value(item)));
+  return content.map((item) =>
+    isRecord(item) && item.kind ? (item.content ? value(item.content) : attachment(item)) : value(item),
+  );
 }
 
 function guarded(content, ...switches) {
   if (content !== "<withheld>") return value(content ?? null);
-  return gap("Withheld. It needs ", switches.map((name, index) => [index > 0 && " and ", h("code", name)]), ".");
+  return gap(
+    "Withheld. It needs ",
+    switches.map((name, index) => [index > 0 && " and ", h("code", name)]),
+    ".",
+  );
 }
 
 function part(each) {
@@ -41,16 +48,28 @@ function part(each) {
     return turn(succeeded ? "result" : "retry", heading, guarded(each.content, RESULTS));
   }
   const [role, speaker] = SPEAKERS.get(kind) ?? ["system", kind];
-  return turn(role, speaker, role === "user" ? prompt(each.content ?? null) : guarded(each.content ?? rest, RESULTS));
+  return turn(
+    role,
+    speaker,
+    role === "user" ? prompt(each.content ?? null) : guarded(each.content ?? rest, RESULTS),
+  );
 }
 
 /** One message or a list of them. A redactor may have left any shape, which is then shown as it is. */
 export function conversation(captured) {
   const messages = [captured].flat();
   const instructions = messages.findLast((message) => message?.instructions)?.instructions;
+  const draw = (message) => (Array.isArray(message?.parts) ? message.parts.map(part) : value(message));
+  const earlier = messages.length > 2 * NEWEST ? messages.splice(0, messages.length - NEWEST) : [];
   return h(
     "div.conversation",
     instructions && turn("system", "Instructions", value(instructions)),
-    messages.map((message) => (Array.isArray(message?.parts) ? message.parts.map(part) : value(message))),
+    earlier.length > 0 &&
+      h(
+        "details.earlier",
+        h("summary", `${earlier.length} earlier messages`),
+        h("div.conversation", earlier.map(draw)),
+      ),
+    messages.map(draw),
   );
 }

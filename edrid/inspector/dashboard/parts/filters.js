@@ -8,15 +8,22 @@ const IDS = [
   ["run_id", "Pydantic AI run id"],
   ["conversation_id", "Conversation id"],
 ];
-const TIMES = [["since", "Started since"], ["until", "Started until"]];
+const TIMES = [
+  ["since", "Started since"],
+  ["until", "Started until"],
+];
 const EXTRA = [...IDS, ...TIMES].map(([name]) => name);
 
 export const filtersIn = (params) =>
-  Object.fromEntries(["agent", "errors_only", ...EXTRA].filter((name) => params[name]).map((name) => [name, params[name]]));
+  Object.fromEntries(
+    ["agent", "errors_only", ...EXTRA].filter((name) => params[name]).map((name) => [name, params[name]]),
+  );
 
 function localInput(iso) {
   const date = new Date(iso);
-  return Number.isNaN(date.getTime()) ? "" : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
+  return Number.isNaN(date.getTime())
+    ? ""
+    : new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 }
 
 /** `changed` gets the new filters. */
@@ -25,9 +32,15 @@ export function filterBar(context, changed) {
   const more = h(
     "div.more-filters",
     { hidden: !EXTRA.some((name) => params[name]) },
-    IDS.map(([name, label]) => h("label", label, h("input", { name, value: params[name], spellcheck: "false" }))),
+    IDS.map(([name, label]) =>
+      h("label", label, h("input", { name, value: params[name], spellcheck: "false" })),
+    ),
     TIMES.map(([name, label]) =>
-      h("label", label, h("input", { name, type: "datetime-local", step: 1, value: localInput(params[name]) })),
+      h(
+        "label",
+        label,
+        h("input", { name, type: "datetime-local", step: 1, value: localInput(params[name]) }),
+      ),
     ),
   );
   const toggle = h("button", { type: "button", "aria-expanded": String(!more.hidden) }, "More filters");
@@ -35,7 +48,12 @@ export function filterBar(context, changed) {
     more.hidden = !more.hidden;
     toggle.ariaExpanded = String(!more.hidden);
   });
-  const errors = h("input", { type: "checkbox", name: "errors_only", value: "true", checked: params.errors_only === "true" });
+  const errors = h("input", {
+    type: "checkbox",
+    name: "errors_only",
+    value: "true",
+    checked: params.errors_only === "true",
+  });
   const form = h(
     "form",
     { "aria-label": "Filters", onsubmit: (event) => event.preventDefault() },

@@ -4,22 +4,21 @@ import { fill, h, set } from "../lib/dom.js";
 import { http } from "../lib/http.js";
 import { paced } from "../lib/pace.js";
 import { href } from "../lib/route.js";
-import { watchApprovals } from "../views/approvals.js";
-import { signOut } from "../views/sign-in.js";
 import { notice } from "./notices.js";
 import { showShortcuts } from "./shortcuts.js";
 import { switchTheme } from "./theme.js";
+import { brand } from "./widgets.js";
 
 const MOST_COUNTED = 99;
-
-export const brand = () => h("span.brand", h("img", { src: "/edri/static/icon.svg", alt: "" }), h("span", "edrid"));
 
 const iconButton = (name, label, onclick) =>
   h(`button.icon.${name}`, { title: label, "aria-label": label, onclick });
 
 export function frame(daemon, tabs) {
   const badge = h("span.badge");
-  const links = tabs.map(({ name, title }) => h("a", { href: href(name) }, title, name === "approvals" && badge));
+  const links = tabs.map(({ name, title }) =>
+    h("a", { href: href(name) }, title, name === "approvals" && badge),
+  );
   const connection = h("span.connection", { role: "status" }, "Connecting");
   const banner = h("div.banner");
   const main = h("main", { tabindex: -1 });
@@ -35,7 +34,8 @@ export function frame(daemon, tabs) {
         connection,
         iconButton("theme", "Switch between light and dark", switchTheme),
         iconButton("help", "Keyboard shortcuts", showShortcuts),
-        keys && h("button.quiet", { onclick: signOut, title: `Signed in as ${name}` }, "Sign out"),
+        keys &&
+          h("button.quiet", { onclick: () => daemon.signOut(), title: `Signed in as ${name}` }, "Sign out"),
       ),
     ),
     main,
@@ -58,7 +58,7 @@ export function frame(daemon, tabs) {
       fill(badge, approvals.length > MOST_COUNTED ? `${MOST_COUNTED}+` : approvals.length || null);
       retitle();
     }, 500);
-    watchApprovals(daemon, recount);
+    daemon.watchApprovals(recount);
   }
 
   return {

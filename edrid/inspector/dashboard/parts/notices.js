@@ -14,7 +14,14 @@ export const lacksScope = ({ session }, scope) =>
   empty(
     `This page needs the ${scope} scope`,
     h("p", "The key ", h("code", session.name), ` has ${session.scopes.join(", ") || "no scopes"}.`),
-    h("p", "Add ", h("code", `"${scope}"`), " to its ", h("code", "scopes"), " in the config, or sign in with another."),
+    h(
+      "p",
+      "Add ",
+      h("code", `"${scope}"`),
+      " to its ",
+      h("code", "scopes"),
+      " in the config, or sign in with another.",
+    ),
   );
 
 /** Why there can be no runs to show, if there is such a reason. */
@@ -22,21 +29,40 @@ export function blindSpot({ stats, inspectorOff }) {
   if (inspectorOff) {
     return empty(
       "The inspector is off",
-      h("p", "Set ", h("code", "enabled = true"), " under ", h("code", "[inspector]"), " and restart the daemon."),
+      h(
+        "p",
+        "Set ",
+        h("code", "enabled = true"),
+        " under ",
+        h("code", "[inspector]"),
+        " and restart the daemon.",
+      ),
     );
   }
   if (stats?.audit_mode !== "off" || stats.runs) return null;
   return empty(
     "The audit is off",
-    h("p", "Agents run as usual, but nothing records what they do. To see their runs, restart the daemon with:"),
+    h(
+      "p",
+      "Agents run as usual, but nothing records what they do. To see their runs, restart the daemon with:",
+    ),
     h("pre.command", "EDRI_PYDANTIC_AI_AUDIT=metadata edrid serve config.toml"),
-    h("p", "That records names, times, tokens and error types. ", auditLine("content"), " also lets a policy capture messages."),
+    h(
+      "p",
+      "That records names, times, tokens and error types. ",
+      auditLine("content"),
+      " also lets a policy capture messages.",
+    ),
   );
 }
 
 export const lostActions = (stats) =>
   stats?.lost_actions > 0 &&
-  notice("warn", `${plural(stats.lost_actions, "event")} lost.`, "The inspector fell behind, so some runs are partial or missing.");
+  notice(
+    "warn",
+    `${plural(stats.lost_actions, "event")} lost.`,
+    "The inspector fell behind, so some runs are partial or missing.",
+  );
 
 /** One line on how much the store holds and how much it has let go. */
 export function retention({ runs, bytes: held, evicted_runs, trimmed_runs, audit_mode, limits }) {
@@ -46,5 +72,7 @@ export function retention({ runs, bytes: held, evicted_runs, trimmed_runs, audit
     evicted_runs && `${count(evicted_runs)} evicted`,
     trimmed_runs && `${count(trimmed_runs)} truncated`,
     `audit: ${audit_mode}`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }

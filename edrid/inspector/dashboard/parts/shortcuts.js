@@ -13,7 +13,12 @@ const HELP = [
   ["?", "This list"],
 ];
 
-export const STEPS = new Map([["j", 1], ["ArrowDown", 1], ["k", -1], ["ArrowUp", -1]]);
+export const STEPS = new Map([
+  ["j", 1],
+  ["ArrowDown", 1],
+  ["k", -1],
+  ["ArrowUp", -1],
+]);
 
 /** Whether a key press is a command, rather than typing or one of the browser's own shortcuts. */
 export const isCommand = (event) =>
@@ -33,7 +38,13 @@ function step(event) {
 
 export function listenForShortcuts(tabs) {
   const rows = [...tabs.map((tab) => [`g ${tab.key}`, `Go to ${tab.title}`]), ...HELP];
-  const entry = ([keys, what]) => [h("dt", keys.split(" ").map((key) => h("kbd", key))), h("dd", what)];
+  const entry = ([keys, what]) => [
+    h(
+      "dt",
+      keys.split(" ").map((key) => h("kbd", key)),
+    ),
+    h("dd", what),
+  ];
   const close = h("form", { method: "dialog" }, h("button", "Close"));
   document.body.append(
     h("dialog.shortcuts", { "aria-label": "Keyboard" }, h("h2", "Keyboard"), h("dl", rows.map(entry)), close),

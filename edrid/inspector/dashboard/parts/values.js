@@ -11,17 +11,22 @@ const MARKERS = new Map([
   ["<binary>", "Binary data, which is never captured."],
   ["<max-depth>", "Nested deeper than the policy's max_depth."],
 ]);
-const TOKEN = /("(?:[^"\\]|\\.)*":?)/;
+const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*":?)/;
+const ONE_LINE = 64;
 
 export const gap = (...text) => h("p.gap", text);
 
-export function json(value) {
-  const token = (text, index) => (index % 2 ? h(text.endsWith(":") ? "span.key" : "span.string", text) : text);
-  return h("pre.json", pretty(value).split(TOKEN).map(token));
+/** Indented, or on one line if that is `width` characters or fewer. */
+export function json(value, width = 0) {
+  const indented = pretty(value);
+  const line = indented.replace(/\n */g, " ");
+  const token = (text, index) =>
+    index % 2 ? h(text.endsWith(":") ? "span.key" : "span.string", text) : text;
+  return h("pre.json", (line.length <= width ? line : indented).split(TOKEN).map(token));
 }
 
 export function value(captured) {
-  if (typeof captured !== "string") return json(captured);
+  if (typeof captured !== "string") return json(captured, ONE_LINE);
   if (MARKERS.has(captured)) return gap(MARKERS.get(captured));
   if (!captured.endsWith(TRUNCATED)) return h("p.prose", captured);
   return [h("p.prose", `${captured.slice(0, -TRUNCATED.length)}…`), gap(MARKERS.get(TRUNCATED))];

@@ -111,7 +111,8 @@ export class Waterfall {
   #arrange() {
     const hidden = new Set();
     this.#rows = this.#all.filter((row) => {
-      if (row.parent && (hidden.has(row.parent) || this.#folded.has(row.parent.action.action_id))) hidden.add(row);
+      if (row.parent && (hidden.has(row.parent) || this.#folded.has(row.parent.action.action_id)))
+        hidden.add(row);
       return !hidden.has(row);
     });
     this.#canvas.style.height = `${this.#rows.length * ROW}px`;
@@ -126,7 +127,10 @@ export class Waterfall {
     const inSight = this.#rows.slice(first, first + Math.ceil(innerHeight / ROW) + 2 * SPARE_ROWS);
     const tick = (part) => h("span", duration((to - from) * part));
     patch(this.#axis, h("span", "Action"), h("span.ticks", [0, 0.5, 1].map(tick)), h("span.took", "Time"));
-    patch(this.#canvas, inSight.map((row, index) => this.#row(row, first + index, from, to)));
+    patch(
+      this.#canvas,
+      inSight.map((row, index) => this.#row(row, first + index, from, to)),
+    );
     set(this.#scroller, { "aria-activedescendant": this.#canvas.querySelector("[aria-selected=true]")?.id });
   }
 

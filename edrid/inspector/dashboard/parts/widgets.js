@@ -26,6 +26,9 @@ export function status(name) {
   return h("span.status", { "data-tone": tone }, label);
 }
 
+export const brand = () =>
+  h("span.brand", h("img", { src: "/edri/static/icon.svg", alt: "" }), h("span", "edrid"));
+
 export const isRunning = (run) => !run.completed && Boolean(run.started_at);
 
 /** A run whose root action was never seen may or may not be over. */
@@ -36,7 +39,8 @@ export const runDuration = (run, now) =>
 
 export const tag = (tone, text, title) => h("span.tag", { "data-tone": tone, title }, text);
 
-export const figure = (label, value, note) => h("div", h("dt", label), h("dd", value, note && h("small", note)));
+export const figure = (label, value, note) =>
+  h("div", h("dt", label), h("dd", value, note && h("small", note)));
 
 export const meter = (part, whole, tone) =>
   h("span.meter", h("span", { "data-tone": tone, style: { width: percent(part, whole) } }));
@@ -44,7 +48,12 @@ export const meter = (part, whole, tone) =>
 /** `columns` are `[heading, classes]`, and each row is `{cells, ...attributes}`. */
 export function table(columns, rows) {
   const cell = (name, index, content) => h(name + (columns[index][1] ?? ""), [content]);
-  const row = ({ cells, ...attributes }) => h("tr", attributes, cells.map((each, index) => cell("td", index, each)));
+  const row = ({ cells, ...attributes }) =>
+    h(
+      "tr",
+      attributes,
+      cells.map((each, index) => cell("td", index, each)),
+    );
   const headings = columns.map(([heading], index) => cell("th", index, heading));
   return h("table", h("thead", h("tr", headings)), h("tbody", rows.map(row)));
 }

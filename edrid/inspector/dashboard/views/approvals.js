@@ -10,13 +10,6 @@ import { empty, notice } from "../parts/notices.js";
 const STATUSES = ["pending", "approved", "denied", "expired", "withdrawn"];
 const PAGE = 50;
 
-/** Calls `changed` whenever the inbox may have. */
-export function watchApprovals({ socket }, changed, signal) {
-  for (const resource of ["approval-requested", "approval-closed"]) {
-    socket.subscribe(resource, {}, { event: changed, resync: changed, signal });
-  }
-}
-
 const nothing = (status) =>
   status === "pending"
     ? empty("Nothing is waiting", h("p", "A call that needs a person's yes pauses its run and appears here."))
@@ -46,7 +39,11 @@ export function approvalsView({ daemon, params, signal }) {
       pages++;
       refresh();
     };
-    fill(end, cursor && h("button", { onclick: more }, "Show more"), !cards.size && h("div.card", nothing(status)));
+    fill(
+      end,
+      cursor && h("button", { onclick: more }, "Show more"),
+      !cards.size && h("div.card", nothing(status)),
+    );
     for (const [id, card] of cards) {
       if (card.approval.status !== "pending" || listed.has(id)) continue;
       try {
@@ -59,8 +56,21 @@ export function approvalsView({ daemon, params, signal }) {
   }
 
   const refresh = paced(load, 250, { signal, refused: (error) => fill(end, notice("bad", error.message)) });
-  watchApprovals(daemon, refresh, signal);
+  daemon.watchApprovals(refresh, signal);
   const tab = (name) =>
-    h("a", { href: href("approvals", { status: name !== "pending" && name }), "aria-current": name === status && "page" }, name);
-  return h("section.inbox", h("h1.unseen", "Approvals"), h("nav.segments", { "aria-label": "Status" }, STATUSES.map(tab)), list, end);
+    h(
+      "a",
+      {
+        href: href("approvals", { status: name !== "pending" && name }),
+        "aria-current": name === status && "page",
+      },
+      name,
+    );
+  return h(
+    "section.inbox",
+    h("h1.unseen", "Approvals"),
+    h("nav.segments", { "aria-label": "Status" }, STATUSES.map(tab)),
+    list,
+    end,
+  );
 }

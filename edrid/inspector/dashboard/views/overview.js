@@ -1,7 +1,7 @@
 // How the agents are doing, over the runs that the inspector still holds.
 
 import { h, patch } from "../lib/dom.js";
-import { UNKNOWN, compact, cost, count, duration, plural, time, tokens } from "../lib/format.js";
+import { UNKNOWN, compact, cost, count, duration, largestUnit, plural, time, tokens } from "../lib/format.js";
 import { paced } from "../lib/pace.js";
 import { href, remember } from "../lib/route.js";
 import { chart } from "../parts/chart.js";
@@ -16,20 +16,25 @@ const panel = (title, body) => h("div.card.panel", h("h2", title), body);
 const named = (row) => row.name ?? "unnamed";
 
 function windowHeld({ count: runs, since }, stats) {
-  const evicted = stats.evicted_runs > 0 &&
-    ` ${plural(stats.evicted_runs, "run")} up to ${time(stats.evicted_until)} evicted: hatched bars are incomplete.`;
+  const evicted =
+    stats.evicted_runs > 0 &&
+    ` Evicted: ${plural(stats.evicted_runs, "run")}, up to ${time(stats.evicted_until)}. Hatched bars are incomplete.`;
   return [`Based on the ${plural(runs, "run")} held since ${time(since)}.`, evicted];
 }
 
 function charts({ buckets, bucket_seconds }, holesUntil) {
-  const per = bucket_seconds < 60 ? `${bucket_seconds} s` : bucket_seconds < 3600 ? `${bucket_seconds / 60} min` : `${bucket_seconds / 3600} h`;
+  const [amount, unit] = largestUnit(bucket_seconds);
+  const per = amount === 1 ? unit : plural(amount, unit);
   const series = (label, tone, value) => ({ label, tone, value });
   return [
     {
       title: `Runs per ${per}`,
       format: count,
       least: 2,
-      series: [series("not failed", "accent", (b) => b.count - b.errors), series("failed", "bad", (b) => b.errors)],
+      series: [
+        series("not failed", "accent", (b) => b.count - b.errors),
+        series("failed", "bad", (b) => b.errors),
+      ],
     },
     {
       title: "Duration",
@@ -58,17 +63,44 @@ function spending(first, counted, rows, label) {
     ["Tokens in → out", ".number.medium"],
     ["Cost", ".number.medium"],
   ];
-  const cells = (row) => [label(row), count(row.count), failures(row), duration(row.p50), duration(row.p95), tokens(row), cost(row.cost)];
-  return table(columns, rows.map((row) => ({ cells: cells(row) })));
+  const cells = (row) => [
+    label(row),
+    count(row.count),
+    failures(row),
+    duration(row.p50),
+    duration(row.p95),
+    tokens(row),
+    cost(row.cost),
+  ];
+  return table(
+    columns,
+    rows.map((row) => ({ cells: cells(row) })),
+  );
 }
 
 /** The tools that are worst by `measure`, each with a bar. */
 function worst(tools, measure, tone, heading, show, none) {
-  const rows = tools.filter(measure).sort((a, b) => measure(b) - measure(a)).slice(0, MOST_TOOLS);
+  const rows = tools
+    .filter(measure)
+    .sort((a, b) => measure(b) - measure(a))
+    .slice(0, MOST_TOOLS);
   if (!rows.length) return h("p.muted", none);
-  const cells = (row) => [row.name ?? "(unknown tool)", meter(measure(row), measure(rows[0]), tone), show(row), count(row.count)];
-  const columns = [["Tool", ".grow"], ["", ".bar.medium"], [heading, ".number"], ["Calls", ".number"]];
-  return table(columns, rows.map((row) => ({ cells: cells(row) })));
+  const cells = (row) => [
+    row.name ?? "(unknown tool)",
+    meter(measure(row), measure(rows[0]), tone),
+    show(row),
+    count(row.count),
+  ];
+  const columns = [
+    ["Tool", ".grow"],
+    ["", ".bar.medium"],
+    [heading, ".number"],
+    ["Calls", ".number"],
+  ];
+  return table(
+    columns,
+    rows.map((row) => ({ cells: cells(row) })),
+  );
 }
 
 function report(overview, stats, agent) {
@@ -88,10 +120,33 @@ function report(overview, stats, agent) {
     h("div.charts", charts(overview, stats.evicted_until)),
     h(
       "div.panels",
-      panel("Slowest tools", worst(tools, (row) => row.p95, "accent", "p95", (row) => duration(row.p95), "No tool has run.")),
-      panel("Most failing tools", worst(tools, (row) => row.errors, "bad", "Failed", (row) => `${count(row.errors)} (${share(row)})`, "No tool has failed.")),
+      panel(
+        "Slowest tools",
+        worst(
+          tools,
+          (row) => row.p95,
+          "accent",
+          "p95",
+          (row) => duration(row.p95),
+          "No tool has run.",
+        ),
+      ),
+      panel(
+        "Most failing tools",
+        worst(
+          tools,
+          (row) => row.errors,
+          "bad",
+          "Failed",
+          (row) => `${count(row.errors)} (${share(row)})`,
+          "No tool has failed.",
+        ),
+      ),
       panel("Agents", spending("Agent", "Runs", agents, agentLink)),
-      panel("Models", spending("Model", "Requests", models, (row) => row.name ?? UNKNOWN)),
+      panel(
+        "Models",
+        spending("Model", "Requests", models, (row) => row.name ?? UNKNOWN),
+      ),
     ),
   ];
 }
@@ -102,20 +157,29 @@ export function overviewView(context) {
   const basis = h("span.muted");
   const body = h("div.stack");
 
-  const refresh = paced(async () => {
-    const agent = choice.value;
-    const overview = await daemon.socket.request("agent-inspector-overview", { agent });
-    const { stats } = daemon;
-    if (!stats) return;
-    const any = overview.totals.count > 0;
-    patch(basis, any && windowHeld(overview.totals, stats));
-    patch(
-      body,
-      lostActions(stats),
-      any ? report(overview, stats, agent) : h("div.card", blindSpot(daemon) ?? empty("No runs to count", h("p", "Figures appear with the first run."))),
-      h("div.footer.muted", retention(stats)),
-    );
-  }, 250, { signal, refused: (error) => patch(body, blindSpot(daemon) ?? empty(error.message)) });
+  const refresh = paced(
+    async () => {
+      const agent = choice.value;
+      const overview = await daemon.socket.request("agent-inspector-overview", { agent });
+      const { stats } = daemon;
+      if (!stats) return;
+      const any = overview.totals.count > 0;
+      patch(basis, any && windowHeld(overview.totals, stats));
+      patch(
+        body,
+        lostActions(stats),
+        any
+          ? report(overview, stats, agent)
+          : h(
+              "div.card",
+              blindSpot(daemon) ?? empty("No runs to count", h("p", "Figures appear with the first run.")),
+            ),
+        h("div.footer.muted", retention(stats)),
+      );
+    },
+    250,
+    { signal, refused: (error) => patch(body, blindSpot(daemon) ?? empty(error.message)) },
+  );
 
   choice.addEventListener("change", () => {
     remember({ ...params, agent: choice.value });

@@ -26,10 +26,20 @@ function exchange({ prompt, run }, { daemon, refused }) {
     turn("user", "You", h("p.prose", prompt)),
     turn(
       "assistant",
-      [run.agent, status(run.status), !ENDED.includes(run.status) && h("button.link", { onclick: cancel }, "Cancel")],
-      run.status === "succeeded" && (typeof run.output === "string" ? h("p.prose", run.output) : json(run.output)),
+      [
+        run.agent,
+        status(run.status),
+        !ENDED.includes(run.status) && h("button.link", { onclick: cancel }, "Cancel"),
+      ],
+      run.status === "succeeded" &&
+        (typeof run.output === "string" ? h("p.prose", run.output) : json(run.output)),
       run.error && h("p.problem", run.error.message),
-      waitingFor && h("p", `Waiting for a decision on ${waitingFor}. `, daemon.may("approve") && h("a", { href: href("approvals") }, "Open the inbox")),
+      waitingFor &&
+        h(
+          "p",
+          `Waiting for a decision on ${waitingFor}. `,
+          daemon.may("approve") && h("a", { href: href("approvals") }, "Open the inbox"),
+        ),
     ),
   );
 }
@@ -40,25 +50,57 @@ function watch(context, runId, pane) {
   if (!daemon.may("inspect")) return fill(pane, h("div.card", lacksScope(daemon, "inspect")));
   let feed = null;
   let replaced = new AbortController();
-  const find = paced(async () => {
-    const { runs } = runId ? await daemon.socket.request("agent-inspector-runs", { edri_event_id: runId }) : { runs: [] };
-    const id = (runs.find((run) => !run.caused_by) ?? runs.at(-1))?.root_action_id;
-    if (signal.aborted || (feed && (!id || id === feed.id))) return;
-    if (!id) return patch(pane, h("div.card", blindSpot(daemon) ?? empty("The run appears here", h("p", "Each model request and tool call shows as it happens."))));
-    replaced.abort();
-    replaced = new AbortController();
-    const own = { daemon, signal: AbortSignal.any([signal, replaced.signal]) };
-    feed = new RunFeed(daemon, id, { changed: paced(() => waterfall.update(), 100, own), signal: own.signal });
-    const waterfall = new Waterfall(own, feed, (action) => location.assign(href("run", { id, action })));
-    fill(pane, waterfall.element, h("a", { href: href("run", { id }) }, "Open this run"));
-  }, 100, { signal, refused: () => patch(pane, h("div.card", blindSpot(daemon))) });
+  const find = paced(
+    async () => {
+      const { runs } = runId
+        ? await daemon.socket.request("agent-inspector-runs", { edri_event_id: runId })
+        : { runs: [] };
+      const id = (runs.find((run) => !run.caused_by) ?? runs.at(-1))?.root_action_id;
+      if (signal.aborted || (feed && (!id || id === feed.id))) return;
+      if (!id)
+        return patch(
+          pane,
+          h(
+            "div.card",
+            blindSpot(daemon) ??
+              empty("The run appears here", h("p", "Each model request and tool call shows as it happens.")),
+          ),
+        );
+      replaced.abort();
+      replaced = new AbortController();
+      const own = { daemon, signal: AbortSignal.any([signal, replaced.signal]) };
+      feed = new RunFeed(daemon, id, {
+        changed: paced(() => waterfall.update(), 100, own),
+        signal: own.signal,
+      });
+      const waterfall = new Waterfall(own, feed, (action) => location.assign(href("run", { id, action })));
+      fill(pane, waterfall.element, h("a", { href: href("run", { id }) }, "Open this run"));
+    },
+    100,
+    { signal, refused: () => patch(pane, h("div.card", blindSpot(daemon))) },
+  );
   daemon.watchStats(find, signal);
-  if (runId) daemon.socket.subscribe("agent-inspector-update", { edri_event_id: runId, namespace: "agent" }, { event: find, resync: find, signal });
+  if (runId)
+    daemon.socket.subscribe(
+      "agent-inspector-update",
+      { edri_event_id: runId, namespace: "agent" },
+      { event: find, resync: find, signal },
+    );
 }
 
 export function promptView({ daemon, params, signal }) {
-  const agents = h("select", { "aria-label": "Agent", required: true, onchange: () => remember({ agent: agents.value }) });
-  const text = h("textarea", { "aria-label": "Prompt", placeholder: "Write a prompt", rows: 3, required: true, "data-focus": true });
+  const agents = h("select", {
+    "aria-label": "Agent",
+    required: true,
+    onchange: () => remember({ agent: agents.value }),
+  });
+  const text = h("textarea", {
+    "aria-label": "Prompt",
+    placeholder: "Write a prompt",
+    rows: 3,
+    required: true,
+    "data-focus": true,
+  });
   const send = h("button.primary", "Send");
   const thread = h("div.stack", { "aria-live": "polite" });
   const problem = h("div", { role: "alert" });
@@ -66,7 +108,11 @@ export function promptView({ daemon, params, signal }) {
   const refused = (error) => fill(problem, notice("bad", error.message));
   let following = new AbortController();
 
-  const draw = () => patch(thread, exchanges.map((each) => exchange(each, { daemon, refused })));
+  const draw = () =>
+    patch(
+      thread,
+      exchanges.map((each) => exchange(each, { daemon, refused })),
+    );
 
   function follow(current) {
     if (ENDED.includes(current.run.status)) return;
@@ -90,10 +136,17 @@ export function promptView({ daemon, params, signal }) {
     event.preventDefault();
     if (send.disabled) return;
     const prompt = text.value;
-    const body = JSON.stringify({ prompt, mode: "background", conversation_id: exchanges[0]?.run.conversation_id });
+    const body = JSON.stringify({
+      prompt,
+      mode: "background",
+      conversation_id: exchanges[0]?.run.conversation_id,
+    });
     send.disabled = true;
     try {
-      exchanges.push({ prompt, run: await http("POST", `/v1/agents/${encodeURIComponent(agents.value)}/runs`, { body }) });
+      exchanges.push({
+        prompt,
+        run: await http("POST", `/v1/agents/${encodeURIComponent(agents.value)}/runs`, { body }),
+      });
       if (signal.aborted) return;
       text.value = "";
       fill(problem);
@@ -114,19 +167,33 @@ export function promptView({ daemon, params, signal }) {
   }
 
   const restart = h("button", { type: "button", onclick: startOver }, "New conversation");
-  const form = h("form.card.composer", { onsubmit: submit }, text, h("div.toolbar", agents, restart, h("span.grow"), send));
+  const form = h(
+    "form.card.composer",
+    { onsubmit: submit },
+    text,
+    h("div.toolbar", agents, restart, h("span.grow"), send),
+  );
   text.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     form.requestSubmit();
   });
 
-  const listAgents = paced(async () => {
-    const listing = await http("GET", "/v1/agents");
-    const wanted = agents.value || (params.agent ?? exchanges.at(-1)?.run.agent);
-    fill(agents, listing.agents.map(({ name, description }) => h("option", { value: name, title: description, selected: name === wanted }, name)));
-    if (!listing.agents.length) fill(problem, notice("warn", "This key has no agents to run."));
-  }, 0, { signal, refused });
+  const listAgents = paced(
+    async () => {
+      const listing = await http("GET", "/v1/agents");
+      const wanted = agents.value || (params.agent ?? exchanges.at(-1)?.run.agent);
+      fill(
+        agents,
+        listing.agents.map(({ name, description }) =>
+          h("option", { value: name, title: description, selected: name === wanted }, name),
+        ),
+      );
+      if (!listing.agents.length) fill(problem, notice("warn", "This key has no agents to run."));
+    },
+    0,
+    { signal, refused },
+  );
   daemon.socket.addEventListener("change", listAgents, { signal });
   listAgents();
   exchanges.forEach(follow);

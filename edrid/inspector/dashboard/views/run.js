@@ -46,7 +46,10 @@ function verdict({ run, actions, id }, choose, waterfall) {
   return notice(
     "bad",
     error ? describeError(error) : "The run failed.",
-    h("span.grow", cause && ["Last failure: ", h("button.link", show, `${actionKind(cause)} ${actionName(cause)}`)]),
+    h(
+      "span.grow",
+      cause && ["Last failure: ", h("button.link", show, `${actionKind(cause)} ${actionName(cause)}`)],
+    ),
     next,
   );
 }
@@ -54,12 +57,29 @@ function verdict({ run, actions, id }, choose, waterfall) {
 function gaps({ run, related, state }) {
   return [
     state === "forgotten" &&
-      notice("warn", "Evicted.", "The inspector no longer holds this run. This is the last that the page saw of it."),
+      notice(
+        "warn",
+        "Evicted.",
+        "The inspector no longer holds this run. This is the last that the page saw of it.",
+      ),
     run.truncated &&
-      notice("plain", "Truncated.", "The store dropped part of this run. Its limits are under ", h("code", "[inspector]"), " in the config."),
-    run.partial && !run.truncated && !isRunning(run) &&
-      notice("plain", "Partial.", "The inspector never saw some starts, ends or parents. They are marked below."),
-    run.caused_by && !related.some((link) => link.relation === "parent") &&
+      notice(
+        "plain",
+        "Truncated.",
+        "The store dropped part of this run. Its limits are under ",
+        h("code", "[inspector]"),
+        " in the config.",
+      ),
+    run.partial &&
+      !run.truncated &&
+      !isRunning(run) &&
+      notice(
+        "plain",
+        "Partial.",
+        "The inspector never saw some starts, ends or parents. They are marked below.",
+      ),
+    run.caused_by &&
+      !related.some((link) => link.relation === "parent") &&
       notice("plain", "Nested.", "The run that started this one is no longer held."),
   ];
 }
@@ -67,7 +87,12 @@ function gaps({ run, related, state }) {
 function heading(run, now) {
   return h(
     "header.run-header",
-    h("div.title", h("a", { href: lastListing, "data-back": true }, "Runs"), h("h1", run.agent ?? "unnamed"), runStatus(run)),
+    h(
+      "div.title",
+      h("a", { href: lastListing, "data-back": true }, "Runs"),
+      h("h1", run.agent ?? "unnamed"),
+      runStatus(run),
+    ),
     h(
       "dl.figures",
       figure("Started", time(run.first_action_at)),
@@ -90,21 +115,29 @@ export function runView(context) {
   const detail = h("aside.card.detail", { "aria-label": "Action", tabindex: 0 });
   let drawn = null; // the state of the selected action that `detail` shows
 
-  const refused = (error) => patch(top, blindSpot(daemon) ?? empty("This run cannot be shown", h("p", error.message)));
+  const refused = (error) =>
+    patch(top, blindSpot(daemon) ?? empty("This run cannot be shown", h("p", error.message)));
   const changed = paced(draw, 100, { signal });
   const feed = new RunFeed(daemon, params.id ?? "", { changed, refused, signal });
   const waterfall = new Waterfall(context, feed, choose);
   const body = h("div.run-body", { hidden: true }, waterfall.element, detail);
 
-  const loadDetail = paced(async () => {
-    const id = waterfall.selected;
-    const { action } = await daemon.socket.request("agent-inspector-action", { action_id: id });
-    if (id !== waterfall.selected) return;
-    if (detail.firstChild?.dataset.key !== id) detail.scrollTop = 0;
-    const links = runLinks(feed.related.filter((link) => link.caused_by === id), feed.run);
-    const ids = id === feed.id && runIds(feed.run);
-    patch(detail, actionDetail(action, { stats: daemon.stats, running: isRunning(feed.run), links, ids }));
-  }, 50, { signal, refused: (error) => patch(detail, empty("No detail", h("p", error.message))) });
+  const loadDetail = paced(
+    async () => {
+      const id = waterfall.selected;
+      const { action } = await daemon.socket.request("agent-inspector-action", { action_id: id });
+      if (id !== waterfall.selected) return;
+      if (detail.firstChild?.dataset.key !== id) detail.scrollTop = 0;
+      const links = runLinks(
+        feed.related.filter((link) => link.caused_by === id),
+        feed.run,
+      );
+      const ids = id === feed.id && runIds(feed.run);
+      patch(detail, actionDetail(action, { stats: daemon.stats, running: isRunning(feed.run), links, ids }));
+    },
+    50,
+    { signal, refused: (error) => patch(detail, empty("No detail", h("p", error.message))) },
+  );
 
   function choose(id) {
     remember({ id: feed.id, action: id });
@@ -113,7 +146,12 @@ export function runView(context) {
   }
 
   function drawDetail() {
-    const state = [waterfall.selected, feed.actions.get(waterfall.selected), feed.run.completed, daemon.socket.connected];
+    const state = [
+      waterfall.selected,
+      feed.actions.get(waterfall.selected),
+      feed.run.completed,
+      daemon.socket.connected,
+    ];
     if (feed.state === "forgotten" && detail.firstChild?.dataset.key === waterfall.selected) return;
     if (state.some((each, index) => each !== drawn?.[index])) loadDetail();
     drawn = state;
@@ -121,14 +159,27 @@ export function runView(context) {
 
   function drawTop() {
     const { run, related } = feed;
-    patch(top, heading(run, daemon.now()), verdict(feed, choose, waterfall), gaps(feed), runLinks(related, run));
+    patch(
+      top,
+      heading(run, daemon.now()),
+      verdict(feed, choose, waterfall),
+      gaps(feed),
+      runLinks(related, run),
+    );
   }
 
   function draw() {
     body.hidden = !feed.run;
     if (feed.state === "unknown") {
       const why = "It was evicted, it ran before the daemon last started, or it has not begun.";
-      patch(top, empty("The inspector does not hold this run", h("p", why), h("a", { href: lastListing }, "Go to the runs")));
+      patch(
+        top,
+        empty(
+          "The inspector does not hold this run",
+          h("p", why),
+          h("a", { href: lastListing }, "Go to the runs"),
+        ),
+      );
     }
     if (!feed.run) return;
     drawTop();

@@ -19,7 +19,7 @@ const COLUMNS = [
   ["", ".wide.bar"],
   ["Actions", ".number.wide"],
   ["Tokens in → out", ".number.wide.tokens"],
-  ["Cost", ".number.medium"],
+  ["Cost", ".number.cost"],
 ];
 
 /** The list as it was last filtered and paged, for coming back to. */
@@ -38,10 +38,14 @@ function row(run, now, longest) {
         h("a.row-link", link, run.agent ?? "unnamed"),
         h("span.id.wide", (run.edri_event_id ?? run.root_action_id).slice(0, 8)),
         run.error_type && tag("bad", String(run.error_type)),
-        recovered && tag("warn", plural(run.failures, "error"), "Attempts that failed without ending the run"),
+        recovered &&
+          tag("warn", plural(run.failures, "error"), "Attempts that failed without ending the run"),
         run.caused_by && tag("plain", "nested", "Started by a tool of another run"),
         run.truncated && tag("plain", "truncated", "The store has dropped part of this run"),
-        run.partial && !run.truncated && !isRunning(run) && tag("plain", "partial", "Part of this run was never seen"),
+        run.partial &&
+          !run.truncated &&
+          !isRunning(run) &&
+          tag("plain", "partial", "Part of this run was never seen"),
         run.forgotten && tag("plain", "evicted"),
       ],
       run.model ?? UNKNOWN,
@@ -65,10 +69,11 @@ export function runsView(context) {
   let problem = null;
 
   const waiting = h("span.waiting");
+  const lost = h("div.lost");
   const list = h("div.card.runs");
   const footer = h("div.footer");
-  const isBeingRead = () => scrollY > 0 || list.matches(":focus-within") || (list.matches(":hover") && canHover());
-  const canHover = () => matchMedia("(hover: hover)").matches;
+  let pointedAt = false;
+  const isBeingRead = () => pointedAt || scrollY > 0 || list.matches(":focus-within");
   const catchUp = () => {
     shown = latest;
     draw();
@@ -77,7 +82,8 @@ export function runsView(context) {
   function learn(run) {
     const index = shown?.runs.findIndex((each) => each.root_action_id === run.root_action_id) ?? -1;
     const held = shown?.runs[index];
-    if (held && (held.generation_id !== run.generation_id || held.revision < run.revision)) shown.runs[index] = run;
+    if (held && (held.generation_id !== run.generation_id || held.revision < run.revision))
+      shown.runs[index] = run;
   }
 
   async function load() {
@@ -107,7 +113,11 @@ export function runsView(context) {
     const { runs, total } = shown;
     const turn = (label, to, possible) => {
       const paging = to > 0 && { offset: to, anchor: anchor ?? runs[0].first_action_at };
-      return h("a.button", possible ? { href: href("runs", { ...filters, ...paging }) } : { "aria-disabled": "true" }, label);
+      return h(
+        "a.button",
+        possible ? { href: href("runs", { ...filters, ...paging }) } : { "aria-disabled": "true" },
+        label,
+      );
     };
     return h(
       "nav.pager",
@@ -122,12 +132,19 @@ export function runsView(context) {
     const runs = shown?.runs ?? [];
     const now = daemon.now();
     const longest = Math.max(...runs.map((run) => runDuration(run, now) ?? 0));
-    const rows = runs.length > 0 && table(COLUMNS, runs.map((run) => row(run, now, longest)));
+    const rows =
+      runs.length > 0 &&
+      table(
+        COLUMNS,
+        runs.map((run) => row(run, now, longest)),
+      );
     patch(list, rows || blindSpot(daemon) || ((shown || problem) && nothing()));
-    patch(footer, h("span.muted", daemon.stats && retention(daemon.stats)), runs.length > 0 && pager(), lostActions(daemon.stats));
+    patch(footer, h("span.muted", daemon.stats && retention(daemon.stats)), runs.length > 0 && pager());
+    patch(lost, lostActions(daemon.stats));
 
     const top = seconds(runs[0]?.first_action_at);
-    const fresh = shown === latest ? 0 : latest.runs.filter((run) => seconds(run.first_action_at) > top).length;
+    const fresh =
+      shown === latest ? 0 : latest.runs.filter((run) => seconds(run.first_action_at) > top).length;
     const showNew = () => {
       scrollTo(0, 0);
       catchUp();
@@ -151,11 +168,19 @@ export function runsView(context) {
     if (run) run.forgotten = true;
     refresh();
   };
-  daemon.socket.subscribe("agent-inspector-update", { namespace: "agent" }, { event: heard, resync: refresh, signal });
+  daemon.socket.subscribe(
+    "agent-inspector-update",
+    { namespace: "agent" },
+    { event: heard, resync: refresh, signal },
+  );
   daemon.socket.subscribe("agent-inspector-update", { kind: "invalidated" }, { event: forget, signal });
   daemon.watchStats(refresh, signal);
   every(500, () => shown?.runs.some(isRunning) && draw(), signal);
-  list.addEventListener("pointerleave", refresh);
+  list.addEventListener("pointermove", () => (pointedAt = true));
+  list.addEventListener("pointerleave", () => {
+    pointedAt = false;
+    refresh();
+  });
 
   function refilter(chosen) {
     [filters, offset, anchor, shown, latest] = [chosen, 0, undefined, null, null];
@@ -165,5 +190,5 @@ export function runsView(context) {
   }
 
   lastListing = location.hash;
-  return h("section", h("h1.unseen", "Runs"), filterBar(context, refilter), waiting, list, footer);
+  return h("section", h("h1.unseen", "Runs"), filterBar(context, refilter), waiting, lost, list, footer);
 }

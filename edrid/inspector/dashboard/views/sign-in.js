@@ -2,8 +2,8 @@
 
 import { fill, h } from "../lib/dom.js";
 import { http } from "../lib/http.js";
-import { brand } from "../parts/frame.js";
 import { empty } from "../parts/notices.js";
+import { brand } from "../parts/widgets.js";
 
 const RETRY_MS = 2000;
 
@@ -23,21 +23,6 @@ export async function signIn() {
   }
 }
 
-export async function signOut() {
-  await http("DELETE", "/session");
-  location.reload();
-}
-
-/** A refused WebSocket gives no reason, so ask whether the session ended or changed with the daemon's keys. */
-export function watchSession({ socket, session }) {
-  const check = () =>
-    http("GET", "/session").then(
-      (current) => JSON.stringify(current) !== JSON.stringify(session) && location.reload(),
-      (error) => error.kind === "unauthorized" && location.reload(),
-    );
-  socket.addEventListener("change", check);
-}
-
 function askForKey() {
   // The field has no name, so that no submission of the form can put the key in a URL.
   const key = h("input", { type: "password", required: true, autocomplete: "off" });
@@ -46,7 +31,14 @@ function askForKey() {
     "form.card.sign-in",
     brand(),
     h("h1", "Sign in"),
-    h("p.muted", "Use a key from ", h("code", "[auth.keys]"), " in the config, or ", h("code", "EDRID_API_KEY"), "."),
+    h(
+      "p.muted",
+      "Use a key from ",
+      h("code", "[auth.keys]"),
+      " in the config, or ",
+      h("code", "EDRID_API_KEY"),
+      ".",
+    ),
     h("label", "API key", key),
     problem,
     h("button.primary", "Sign in"),
