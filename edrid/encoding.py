@@ -46,3 +46,32 @@ def to_builtins(value: Any) -> Any:
 def convert(value: Any, annotation: type[T], *, strict: bool = True) -> T:
     """Validate decoded JSON. With `strict=False`, text may stand for a number or a boolean."""
     return msgspec.convert(value, annotation, strict=strict, dec_hook=_decode_other, str_keys=True)
+
+
+@cache
+def public_fields(struct: type[msgspec.Struct]) -> type[msgspec.Struct]:
+    """A struct with those fields of `struct` that have no leading underscore. It refuses others."""
+    fields = [
+        (
+            each.name,
+            each.type,
+            msgspec.field(default=each.default, default_factory=each.default_factory, name=each.encode_name),  # type: ignore[call-overload]
+        )
+        for each in msgspec.structs.fields(struct)
+        if not each.name.startswith("_")
+    ]
+    namespace = {"__doc__": struct.__doc__}
+    return msgspec.defstruct(
+        struct.__name__,
+        fields,
+        module=struct.__module__,
+        namespace=namespace,
+        kw_only=True,
+        forbid_unknown_fields=True,
+    )
+
+
+def public(struct: msgspec.Struct) -> dict[str, Any]:
+    """The fields of an event that a client sees."""
+    names = zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True)
+    return {key: getattr(struct, name) for name, key in names if not name.startswith("_")}

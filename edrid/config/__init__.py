@@ -11,8 +11,11 @@ from edrid.config.schema import (
     ManagerConfig,
     McpConfig,
     ModelConfig,
+    MountConfig,
     RunLimitsConfig,
+    ScheduleConfig,
     ServerConfig,
+    WebhookConfig,
     WorkerConfig,
 )
 
@@ -23,8 +26,11 @@ __all__ = [
     "ManagerConfig",
     "McpConfig",
     "ModelConfig",
+    "MountConfig",
     "RunLimitsConfig",
+    "ScheduleConfig",
     "ServerConfig",
+    "WebhookConfig",
     "WorkerConfig",
     "blamed_on",
     "convert",

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Count = Annotated[int, Meta(ge=1)]
 Table = dict[str, Any]
+Scope = Literal["run", "approve", "inspect", "admin"]
 
 
 class ServerConfig(Struct):
@@ -23,11 +24,13 @@ class ServerConfig(Struct):
     max_queued: Annotated[int, Meta(ge=0)] = 10_000
     log_error_messages: bool = False
     retention: Seconds | None = None
+    allowed_origins: list[str] = []
+    database: str | None = None
 
 
 class KeyConfig(Struct):
     key: str
-    scopes: list[Literal["run", "approve", "inspect", "admin"]] = field(default_factory=lambda: ["run"])
+    scopes: list[Scope] = field(default_factory=lambda: ["run"])
     agents: list[str] | None = None
 
 
@@ -63,7 +66,8 @@ class AgentConfig(Struct):
 
 
 class ModelConfig(Struct):
-    name: str
+    name: str | None = None
+    class_: str | None = field(default=None, name="class")
     base_url: str | None = None
     api_key: str | None = None
     settings: Table = {}
@@ -87,6 +91,29 @@ class WorkerConfig(ManagerConfig):
     concurrency: Count | None = None
 
 
+class WebhookConfig(Struct):
+    url: str
+    secret: str
+    events: list[Literal["approval.requested", "approval.closed", "run.finished"]] = field(
+        default_factory=lambda: ["approval.requested", "run.finished"]
+    )
+
+
+class ScheduleConfig(Struct):
+    cron: str
+    agent: str
+    prompt: str
+    timezone: str = "UTC"
+    conversation_id: str | None = None
+    metadata: Table = {}
+
+
+class MountConfig(Struct):
+    app: str
+    scope: Scope | None = None
+    public: bool = False
+
+
 class AuditConfig(Struct):
     file: Path | None = None
 
@@ -99,6 +126,9 @@ class Config(Struct, dict=True):
     mcp: dict[str, McpConfig] = {}
     workers: dict[str, WorkerConfig] = {}
     managers: dict[str, ManagerConfig] = {}
+    webhooks: dict[str, WebhookConfig] = {}
+    schedules: dict[str, ScheduleConfig] = {}
+    mounts: dict[str, MountConfig] = {}
     audit: AuditConfig = field(default_factory=AuditConfig)
     # These hold the fields of types from higher rooms, which pass them to `convert`.
     policies: dict[str, Table] = {}

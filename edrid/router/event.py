@@ -20,6 +20,8 @@ class Caller(Struct, frozen=True):
     scopes: frozenset[str]
     outside: bool = False
     """True on the event that a client sent, false on those that code sends while handling it."""
+    traceparent: str | None = None
+    """The client's W3C trace context, if it sent a valid one."""
 
     def may(self, scope: str) -> bool:
         return scope in self.scopes or "admin" in self.scopes

@@ -5,7 +5,6 @@ import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
-from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -33,7 +32,7 @@ def _inherited_caller() -> Caller:
     if event is None:
         return DAEMON
     caller = event._caller
-    return Caller(caller.name, caller.scopes) if caller.outside else caller
+    return Caller(caller.name, caller.scopes, False, caller.traceparent) if caller.outside else caller
 
 
 class Router:
@@ -158,9 +157,7 @@ class Router:
             await call(component.setup, threads=threads)
             stack.push_async_callback(call, component.teardown, threads=threads)
             for mailbox, event_type, handler in mailboxes:
-                delivery = asyncio.create_task(
-                    _deliver(component, mailbox, event_type, handler), context=Context()
-                )
+                delivery = asyncio.create_task(_deliver(component, mailbox, event_type, handler))
                 stack.push_async_callback(_drain, mailbox, delivery)
             yield
 

@@ -1,11 +1,12 @@
 """A subscriber's bounded mailbox."""
 
 import asyncio
+import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, Self, TypeVar
 
-from edrid.router.event import Event
+from edrid.router.event import Caller, Event
 
 EventT = TypeVar("EventT", bound=Event[Any])
 
@@ -19,6 +20,8 @@ class Subscription(Generic[EventT]):
     def __init__(self, filters: Mapping[str, Any], capacity: int, detach: Callable[[Any], None]) -> None:
         self.lost = 0
         """How many notifications were dropped so far."""
+        self.caller: Caller | None = None
+        """For a client's subscription, which gets only what that client may see."""
         self._reported = 0
         self._filters = tuple(filters.items())
         self._capacity = capacity
@@ -32,6 +35,8 @@ class Subscription(Generic[EventT]):
         for name, wanted in self._filters:
             if getattr(event, name) != wanted:
                 return True
+        if self.caller is not None and not event._visible_to(self.caller):
+            return True
         if len(self._mailbox) >= self._capacity:
             self.lost += 1
             return False
@@ -49,6 +54,10 @@ class Subscription(Generic[EventT]):
         while not self._mailbox and not self._closed:
             self._arrived.clear()
             await self._arrived.wait()
+        return self.take(most)
+
+    def take(self, most: int = sys.maxsize) -> list[EventT]:
+        """What is in the mailbox now."""
         return [self._mailbox.popleft() for _ in range(min(most, len(self._mailbox)))]
 
     def close(self) -> None:

@@ -86,6 +86,6 @@ async def call(function: Callable[..., Any], *args: Any, threads: Executor = THR
     else:
         result = await asyncio.wrap_future(threads.submit(copy_context().run, function, *args))
     try:
-        return await result if inspect.isawaitable(result) else result
+        return await result if inspect.iscoroutine(result) else result
     except (SystemExit, KeyboardInterrupt) as error:
         raise Exited from error

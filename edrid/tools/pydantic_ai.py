@@ -201,9 +201,10 @@ def _result(part: ToolCallPart, decision: ApprovalDecision) -> ToolApproved | To
     return ToolApproved(override_args=None if decision.edited_args is None else dict(decision.edited_args))
 
 
-def spec_of(tool: ToolsetTool[Any]) -> ToolSpec | None:
-    """The spec behind `ctx.tool_manager.tools[name]`, through any wrapping toolsets, if it has one."""
-    return tool.args_validator.spec if isinstance(tool.args_validator, _Bridge) else None
+def spec_of(tool: ToolsetTool[Any] | Tool[Any]) -> ToolSpec | None:
+    """The spec behind a tool, or behind `ctx.tool_manager.tools[name]` through any wrapping toolsets."""
+    validator: object = tool.function_schema.validator if isinstance(tool, Tool) else tool.args_validator
+    return validator.spec if isinstance(validator, _Bridge) else None
 
 
 async def arguments_to_approve(

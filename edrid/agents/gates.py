@@ -1,0 +1,275 @@
+"""The capability that stands between a model's tool call and the tool.
+
+Every kind of gate ends in Pydantic AI's `ApprovalRequired`, and so in `handle_deferred_tool_calls`. The
+library's own "approved" flag opens nothing: a gated call runs only on a `Decision` held here.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from pydantic_ai import (
+    ApprovalRequired,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelResponse,
+    ModelRetry,
+    RunContext,
+    ToolApproved,
+    ToolCallPart,
+    ToolDefinition,
+    ToolDenied,
+    ToolsetTool,
+)
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_core import to_json
+
+from edrid.agents.arguments import exact, spelling, to_show
+from edrid.agents.equipment import matches, unmatched
+from edrid.agents.mcp import CallInDoubt
+from edrid.agents.questions import AskApproval, Decision, Question
+from edrid.audit import next_attempt, record
+from edrid.config import mistake, suggest
+from edrid.errors import Exited
+from edrid.router import clocks_stopped
+from edrid.tools import ApprovalDecision, ToolArgsInvalid, on_retry
+from edrid.tools.pydantic_ai import approved_call, spec_of
+
+if TYPE_CHECKING:
+    from edrid.agents.hosted_agent import HostedAgent
+
+RawArgs = str | dict[str, Any]
+
+OUTCOME_UNKNOWN = "This call was interrupted, so its outcome is unknown: it may or may not have taken effect."
+_IDEMPOTENT_TRIES = 3
+
+
+@dataclass
+class Call:
+    """What is known about one tool call of the step in progress."""
+
+    id: str
+    args: dict[str, Any] | None = None
+    """What the call was approved or first started with, as JSON. It never runs with anything else."""
+    decision: Decision | None = None
+    in_doubt: bool = False
+    recovery: Decision | None = None
+    """The answer, not yet spent, to whether a call in doubt runs again."""
+
+    def note(self, kind: str, decision: Decision) -> None:
+        if kind == "recovery":
+            self.recovery = decision
+        else:
+            self.decision = decision
+        self.args = decision.args
+
+    def start(self, args: dict[str, Any] | None) -> None:
+        self.args, self.in_doubt, self.recovery = args, True, None
+
+    def defer(self) -> None:
+        """The tool itself asked for approval, before it did anything."""
+        self.args, self.in_doubt = None, False
+
+
+class Gates(AbstractCapability[Any]):
+    """One run's gates. Here a question holds up the run; a durable run overrides `ask` and `attempt`."""
+
+    def __init__(self, agent: "HostedAgent", run_id: str) -> None:
+        self.hosted = agent
+        self.run_id = run_id
+        self.calls: dict[str, Call] = {}
+        self._run_step: int | None = None
+        self._unchecked = agent.unconfirmed
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    async def ask(self, questions: list[Question]) -> list[Decision]:
+        event = AskApproval(self.run_id, self.hosted.name, questions, self.hosted.config.approval_timeout)
+        with clocks_stopped():
+            return (await self.hosted.host.router.request(event, timeout=None)).decisions
+
+    async def attempt(
+        self, ctx: RunContext[Any], call: Call, idempotent: bool, execute: Callable[[], Awaitable[Any]]
+    ) -> Any:
+        """Run the tool once."""
+        return await execute()
+
+    def call(self, ctx: RunContext[Any], call_id: str) -> Call:
+        if self._run_step not in (None, ctx.run_step):  # ids are unique only within a step
+            self.calls = {}
+        self._run_step = ctx.run_step
+        return self.calls.setdefault(call_id, Call(call_id))
+
+    async def wrap_tool_validate(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: RawArgs,
+        handler: Callable[[RawArgs], Awaitable[dict[str, Any]]],
+    ) -> dict[str, Any]:
+        self._check_names(ctx)
+        if (wanted := self.call(ctx, call.tool_call_id).args) is not None:
+            spelled = spelling(tools_of(ctx)[call.tool_name], call.args_as_dict(), wanted)
+            args = args if spelled is None else to_json(spelled).decode()
+        return await handler(args)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        tools = tools_of(ctx)
+        waiting = [(part, self.call(ctx, part.tool_call_id)) for part in requests.approvals]
+        questions = [
+            _question(tool, part, "confirm", await to_show(tool, part, ctx))
+            for part, call in waiting
+            if not self.is_decided(tool := tools[part.tool_name], part, call)
+        ]
+        await self._ask_and_note(ctx, questions)
+        results = DeferredToolResults()
+        for part, call in waiting:
+            decision = cast(Decision, call.decision)
+            _audit(decision, part.tool_name, "confirm")
+            results.approvals[call.id] = (
+                ToolApproved(override_args=decision.edited_args) if decision.approved else _denial(decision)
+            )
+        return results if waiting else None
+
+    def is_decided(self, tool: ToolsetTool[Any], part: ToolCallPart, call: Call) -> bool:
+        """A yes counts only while the call still validates to what was approved."""
+        if call.decision is None:
+            return False
+        raw = part.args_as_dict() if call.decision.edited_args is None else call.decision.edited_args
+        return not call.decision.approved or spelling(tool, raw, call.decision.args) is not None
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> Any:
+        config, tool = self.hosted.config, tools_of(ctx)[call.tool_name]
+        state = self.call(ctx, call.tool_call_id)
+        decision = state.decision
+        gated = ctx.tool_call_approved or decision or matches(call.tool_name, config.confirm)
+        try:
+            running = exact(tool, args, call.args_as_dict())
+        except ToolArgsInvalid as error:
+            raise ModelRetry(error.message) from error
+        if spec_of(tool):  # it validates again, and must come to the same defaults
+            args = spelling(tool, args, running) or args
+        if gated and not (ctx.tool_call_approved and decision and decision.approved):
+            raise ApprovalRequired
+        if state.args is not None and state.args != running:
+            raise ToolFailed(
+                OUTCOME_UNKNOWN if state.in_doubt else "The arguments changed, so it did not run."
+            )
+
+        idempotent = self.is_idempotent(tool_def)
+        tries = 0
+        while True:
+            if state.in_doubt and not (idempotent and tries < _IDEMPOTENT_TRIES):
+                await self.resolve_doubt(ctx, state, _question(tool, call, "recovery", running))
+            state.start(running)
+            tries += 1
+            try:
+                execute = partial(self._execute, ctx, call, decision, partial(handler, args))
+                return await self.attempt(ctx, state, idempotent, execute)
+            except CallInDoubt as error:
+                next_attempt(error)
+            except ApprovalRequired:
+                state.defer()
+                raise
+
+    def is_idempotent(self, tool_def: ToolDefinition | None) -> bool:
+        return tool_def is not None and (
+            (tool_def.metadata or {}).get("idempotent") is True
+            or matches(tool_def.name, self.hosted.config.idempotent)
+        )
+
+    async def resolve_doubt(self, ctx: RunContext[Any], call: Call, question: Question) -> None:
+        """Return if a person says that the call may run again, and otherwise tell the model."""
+        if call.recovery is None and self.hosted.config.recovery == "ask":
+            await self._ask_and_note(ctx, [question])
+        if call.recovery is not None:
+            _audit(call.recovery, question.tool, "recovery")
+        if call.recovery is None or not call.recovery.approved:
+            reason = call.recovery and call.recovery.reason
+            raise ToolFailed(f"{OUTCOME_UNKNOWN} {reason or ''}".strip())
+
+    async def _execute(
+        self,
+        ctx: RunContext[Any],
+        part: ToolCallPart,
+        decision: Decision | None,
+        execute: Callable[[], Awaitable[Any]],
+    ) -> Any:
+        on_retry.set(next_attempt)  # each call has a task, and so a context, of its own
+        try:
+            if decision is None:
+                return await execute()
+            token = ApprovalDecision(approved=True, reason=decision.reason, decided_by=decision.decided_by)
+            with approved_call(part.tool_call_id, part.tool_name, token, run_id=ctx.run_id):
+                return await execute()
+        except (SystemExit, KeyboardInterrupt) as error:
+            raise Exited from error
+
+    async def _ask_and_note(self, ctx: RunContext[Any], questions: list[Question]) -> None:
+        for question, decision in zip(questions, await self.ask(questions) if questions else (), strict=True):
+            self.calls[question.call_id].note(question.kind, decision)
+        show_edits(ctx.messages, self.calls)
+
+    def _check_names(self, ctx: RunContext[Any]) -> None:
+        """A mistyped name must not leave the tool that it meant open."""
+        for pattern in unmatched(self._unchecked, tools := tools_of(ctx)):
+            key = f"agents.{self.hosted.name}.confirm"
+            raise mistake(key, f"{pattern!r} matches no tool, so none was run. {suggest(pattern, tools)}")
+        self._unchecked = []
+
+
+def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+    return (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
+
+
+def show_edits(messages: list[Any], calls: dict[str, Call]) -> None:
+    """Put edited arguments into the last response, so that the history shows what really runs."""
+    edits: dict[str, Any] = {
+        call.id: call.decision.edited_args
+        for call in calls.values()
+        if call.decision and call.decision.edited_args is not None
+    }
+    if edits and isinstance(response := messages[-1], ModelResponse):
+        parts = [
+            replace(part, args=edits[part.tool_call_id])
+            if isinstance(part, ToolCallPart) and part.tool_call_id in edits
+            else part
+            for part in response.parts
+        ]
+        messages[-1] = replace(response, parts=parts)
+
+
+def _question(tool: ToolsetTool[Any], part: ToolCallPart, kind: Any, args: dict[str, Any]) -> Question:
+    return Question(part.tool_call_id, part.tool_name, args, tool.tool_def.parameters_json_schema, kind)
+
+
+def _denial(decision: Decision) -> ToolDenied:
+    why = "Nobody approved it in time." if decision.status == "expired" else decision.reason
+    return ToolDenied(f"The tool call was denied. {why or ''}".strip())
+
+
+def _audit(decision: Decision, tool: str, kind: str) -> None:
+    metadata = {
+        "approval_id": decision.approval_id,
+        "kind": kind,
+        "status": decision.status,
+        "decided_by": decision.decided_by,
+        "decided_at": decision.decided_at,
+        "edited": decision.edited_args is not None,
+    }
+    record("tool", "approval", name=tool, metadata=metadata)

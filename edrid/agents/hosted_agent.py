@@ -1,0 +1,158 @@
+"""An agent with everything that the config says about it: the one way in which the daemon runs agents."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from decimal import Decimal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, get_origin
+from uuid import uuid4
+
+from pydantic_ai import Agent, AgentRunResult, UsageLimits, UserContent
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability, RetryOnModelErrors
+from pydantic_ai.models import Model
+
+from edrid.agents.deps import AgentDeps, RunInfo, current_run
+from edrid.agents.deps_factory import DepsFactory
+from edrid.agents.equipment import known_tools, load_capabilities, load_toolsets, unmatched
+from edrid.agents.gates import Gates
+from edrid.agents.lifecycle import audit_hooks
+from edrid.audit import ActionEmitter
+from edrid.config import AgentConfig, blamed_on, load_object, mistake, suggest
+from edrid.router import THREADS, Deadline, current_event
+
+if TYPE_CHECKING:
+    from edrid.agents.host import Host
+
+Prompt = str | Sequence[UserContent] | None
+
+
+class HostedAgent:
+    def __init__(
+        self,
+        host: "Host",
+        name: str,
+        agent: AbstractAgent[Any, Any],
+        config: AgentConfig,
+        *,
+        model: Model | None,
+        emitter: ActionEmitter | None,
+    ) -> None:
+        key = f"agents.{name}"
+        self.host = host
+        self.name = name
+        self.agent = agent
+        self.config = config
+        self.model = model
+        """Overrides the agent's own."""
+        self._emitter = emitter
+        self._toolsets = load_toolsets(config.tools, f"{key}.tools")
+        self._toolsets += [host.mcp[server].toolset for server in config.mcp]
+        self._capabilities = load_capabilities(config.capabilities, f"{key}.capabilities")
+        self._add_retries()
+
+        self.tools, complete = known_tools([*agent.toolsets, *self._toolsets], f"{key}.tools")
+        self.unconfirmed = unmatched(config.confirm, self.tools)
+        """The `confirm` patterns that only a run can check, once it has all its tools."""
+        if complete and not config.capabilities:
+            for option, patterns in (("confirm", config.confirm), ("idempotent", config.idempotent)):
+                for pattern in unmatched(patterns, self.tools):
+                    raise mistake(
+                        f"{key}.{option}", f"{pattern!r} matches no tool. {suggest(pattern, self.tools)}"
+                    )
+
+        self.deps_factory: DepsFactory | None = None
+        if config.deps:
+            with blamed_on(f"{key}.deps"):
+                self.deps_factory = DepsFactory(load_object(config.deps, f"{key}.deps"), agent.deps_type)
+        limits = config.limits
+        self._limits = UsageLimits(
+            request_limit=limits.requests,
+            tool_calls_limit=limits.tool_calls,
+            total_tokens_limit=limits.total_tokens,
+            cost_limit=None if limits.cost is None else Decimal(str(limits.cost)),
+        )
+
+    def _add_retries(self) -> None:
+        present: list[AbstractCapability[Any]] = []
+        for capability in (self.agent.root_capability, *self._capabilities):
+            capability.apply(present.append)
+        if not any(isinstance(capability, RetryOnModelErrors) for capability in present):
+            self._capabilities.append(RetryOnModelErrors(initial_delay=0.5))
+
+    @property
+    def lacks_deps(self) -> bool:
+        """Whether the agent has a `deps_type` that nothing supplies."""
+        deps_type = get_origin(self.agent.deps_type) or self.agent.deps_type
+        return self.deps_factory is None and deps_type not in (
+            object,
+            Any,
+            None,
+            type(None),
+            AgentDeps,
+            RunInfo,
+        )
+
+    @property
+    def description(self) -> str | None:
+        return self.config.description or self.agent.description
+
+    @cached_property
+    def output_schema(self) -> dict[str, Any] | None:
+        try:
+            return self.agent.output_json_schema()
+        except Exception:  # an output function may return a type that has no schema
+            return None
+
+    async def run(self, user_prompt: Prompt = None, **options: Any) -> AgentRunResult[Any]:
+        """`Agent.run`, for the calling run's end user. A gated call waits for its decision."""
+        if outer := current_run.get():
+            run = replace(outer, agent=self.name)
+        else:
+            event = current_event.get()
+            run = self.host.run_info(str(event._id if event else uuid4()), self.name)
+        async with Deadline(self.config.timeout), AsyncExitStack() as stack:
+            if "deps" not in options:
+                options["deps"] = await self.make_deps(run, stack)
+            return await self.execute(user_prompt, run, Gates(self, run.id), **options)
+
+    def run_sync(self, user_prompt: Prompt = None, **options: Any) -> AgentRunResult[Any]:
+        """`run`, for code on a thread."""
+        return self.host.router.wait(self.run(user_prompt, **options), instead="`await agent.run(...)`")
+
+    async def make_deps(self, run: RunInfo, stack: AsyncExitStack) -> Any:
+        """The run's deps, which last until `stack` closes."""
+        if self.deps_factory:
+            return await self.deps_factory.build(run, stack)
+        return None if self.agent.deps_type in (None, type(None)) else run
+
+    async def execute(
+        self, prompt: Prompt, run: RunInfo, gates: Gates, *, caused_by: str | None = None, **options: Any
+    ) -> AgentRunResult[Any]:
+        """Run under `gates`. The caller brings the deps and the deadline."""
+        capabilities = [gates, *self._capabilities, *(options.pop("capabilities", None) or ())]
+        if self._emitter:
+            event = current_event.get()
+            links = {"caused_by": caused_by, "traceparent": event._caller.traceparent if event else None}
+            metadata = {name: link for name, link in links.items() if link}
+            capabilities.insert(
+                0, audit_hooks(self._emitter, edri_event_id=event._id if event else None, metadata=metadata)
+            )
+        defaults: dict[str, Any] = {
+            "model": self.model,
+            "usage_limits": self._limits,
+            "user_id": run.user_id,
+            "metadata": dict(run.metadata) or None,
+            "infer_name": False,
+        }
+        toolsets = [*self._toolsets, *(options.pop("toolsets", None) or ())]
+        token = current_run.set(run)
+        try:
+            with Agent.using_thread_executor(THREADS):
+                result: AgentRunResult[Any] = await self.agent.run(
+                    prompt, capabilities=capabilities, toolsets=toolsets or None, **(defaults | options)
+                )
+        finally:
+            current_run.reset(token)
+        return result

@@ -1,0 +1,125 @@
+"""Model names to `Model`s, built once each so that runs share their connections."""
+
+import re
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any, cast
+
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model, infer_model, parse_model_id
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
+from pydantic_ai.settings import ModelSettings
+
+from edrid.config import ModelConfig, blamed_on, load_object, mistake, suggest
+
+_OPENAI = ("openai", "openai-chat", "openai-responses")
+
+
+class Models:
+    def __init__(self, configs: Mapping[str, ModelConfig], stand_in: Model | None = None) -> None:
+        self.stand_in = stand_in
+        """Takes the place of every model, in tests."""
+        self._configs = configs
+        self._built: dict[str, Model] = {}
+        self._clients = AsyncExitStack()
+
+    def get(self, name: str, key: str = "model_name", _via: tuple[str, ...] = ()) -> Model:
+        """The model for a `[models]` name or a Pydantic AI model string, which `key` holds."""
+        if self.stand_in:
+            return self.stand_in
+        if name in _via:
+            raise mistake(key, f"the fallbacks form a circle: {' -> '.join((*_via, name))}.")
+        if name not in self._built:
+            if config := self._configs.get(name):
+                model = self._build(config, f"models.{name}")
+                others = [
+                    self.get(other, f"models.{name}.fallback", (*_via, name)) for other in config.fallback
+                ]
+                self._built[name] = FallbackModel(model, *others) if others else model
+            else:
+                self._built[name] = self._build(ModelConfig(name), key)
+        return self._built[name]
+
+    async def close(self) -> None:
+        await self._clients.aclose()
+
+    def _build(self, config: ModelConfig, key: str) -> Model:
+        if config.name is None:
+            return _load(cast(str, config.class_), f"{key}.class")
+        if config.name == "test":
+            return infer_model("test")
+        provider_name, _ = parse_model_id(config.name)
+        if provider_name is None:
+            named = f" {suggest(config.name, self._configs)}" if self._configs else ""
+            raise mistake(
+                key,
+                f"{config.name!r} is not a [models] name or like 'openai:gpt-5'.{named}",
+            )
+        try:
+            provider = self._provider(provider_name, config, key)
+            model = infer_model(config.name, lambda _: provider)
+        except ImportError as error:
+            extra = re.search(r"pydantic-ai-slim\[[\w,-]+\]", str(error))
+            fix = f"Install it with `pip install '{extra[0]}'`." if extra else str(error)
+            raise mistake(key, f"the provider {provider_name!r} is not installed. {fix}") from None
+        except UserError as error:
+            variable = re.search(r"`([A-Z_]+)` environment variable", str(error))
+            if variable is None:
+                raise mistake(key, str(error)) from None
+            raise mistake(key, f"{config.name} needs {variable[1]}. Set it, or pass --env-file.") from None
+        if config.settings:
+            _check_settings(config.settings, model, f"{key}.settings")
+            model = cast(Any, type(model))(model.model_name, provider=provider, settings=config.settings)
+        return model
+
+    def _provider(self, name: str, config: ModelConfig, key: str) -> Provider[Any]:
+        options: dict[str, Any] = {}
+        if config.base_url is not None:
+            if not re.match(r"https?://\S+$", config.base_url):
+                raise mistake(f"{key}.base_url", "write a whole URL, such as 'http://127.0.0.1:11434/v1'.")
+            # Left unset, the provider would send its key from the environment to this other server.
+            options = {"base_url": config.base_url, "api_key": "unset"}
+        if config.api_key:
+            options["api_key"] = config.api_key.strip()
+        if name in _OPENAI:
+            options["http_client"] = self._openai_transport()
+        try:
+            return infer_provider_class(name)(**options) if options else infer_provider(name)
+        except ValueError:
+            try:
+                infer_model(cast(str, config.name))
+            except UserError as error:  # it suggests the near name
+                raise mistake(key, f"{error}".rstrip(".?") + ("?" if "?" in str(error) else ".")) from None
+            raise
+        except TypeError:
+            raise mistake(
+                key,
+                f"the provider {name!r} does not take these options. Build the model in code, with `class`.",
+            ) from None
+
+    def _openai_transport(self) -> Any:
+        import httpx2
+        from openai import DefaultAioHttpClient
+
+        # `max_running` is the limit on connections.
+        client = DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0, keepalive_expiry=15))
+        self._clients.push_async_callback(client.aclose)
+        return client
+
+
+def _load(reference: str, key: str) -> Model:
+    model = load_object(reference, key)
+    if callable(model) and not isinstance(model, Model):
+        with blamed_on(key):
+            model = model()
+    if not isinstance(model, Model):
+        raise mistake(key, f"{reference} is neither a Pydantic AI Model nor a function that returns one.")
+    return model
+
+
+def _check_settings(settings: Mapping[str, Any], model: Model, key: str) -> None:
+    known = ModelSettings.__annotations__
+    for name in settings:
+        if name not in known and not name.startswith((f"{model.system}_", "openai_", "google_")):
+            raise mistake(f"{key}.{name}", f"unknown setting. {suggest(name, known)}")
