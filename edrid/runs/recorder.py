@@ -1,0 +1,73 @@
+"""Gathers what one execution does, and writes it to the journal in order."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from pydantic_ai import ModelMessage, RunUsage
+
+from edrid.runs.entries import Entry
+from edrid.runs.history import History
+from edrid.runs.run import Usage
+from edrid.runs.store import Database, Progress, Row, RunStore, persistently
+from edrid.runs.store.rows import decode_usage
+
+
+class Recorder:
+    def __init__(self, database: Database, store: RunStore, row: Row, history: History) -> None:
+        self.row = row
+        self.history = history
+        self.position: int = row["entries"]
+        """Of the last entry written."""
+        self.elapsed: Callable[[], float] = lambda: row["elapsed"]
+        self._database = database
+        self._store = store
+        self._pending = Progress(decode_usage(row["usage"]), row["elapsed"])
+        self._writing: asyncio.Task[None] | None = None
+
+    @property
+    def usage(self) -> Usage:
+        return self._pending.usage
+
+    def add(self, *entries: Entry) -> None:
+        self._pending.entries += entries
+
+    def checkpoint(self, messages: Sequence[ModelMessage], usage: RunUsage) -> None:
+        """Make these the conversation's messages, and this the usage that a resume starts from."""
+        self._pending.messages.append(self.history.changes(messages))
+        cost = None if usage.cost is None else float(usage.cost)
+        self._pending.usage = Usage(
+            usage.requests, usage.tool_calls, usage.input_tokens, usage.output_tokens, cost
+        )
+
+    def save(self) -> None:
+        """Start writing what has been added."""
+        if self._pending.entries and (self._writing is None or self._succeeded(self._writing)):
+            self._writing = asyncio.create_task(self._write())
+            self._writing.add_done_callback(self._succeeded)
+
+    async def saved(self) -> None:
+        """Return once everything added so far is on disk. `LostRun` if it never will be."""
+        self.save()
+        if self._writing is not None:
+            await asyncio.shield(self._writing)
+
+    async def rest(self) -> Progress:
+        """What is not written yet, for the execution's last write."""
+        if self._writing is not None:
+            await asyncio.shield(self._writing)
+        return self._take()
+
+    @staticmethod
+    def _succeeded(task: asyncio.Task[None]) -> bool:
+        return task.done() and not task.cancelled() and task.exception() is None
+
+    def _take(self) -> Progress:
+        progress, self._pending = self._pending, Progress(self._pending.usage, 0)
+        progress.elapsed = self.elapsed()
+        return progress
+
+    async def _write(self) -> None:
+        while self._pending.entries:
+            job = partial(self._store.record, row=self.row, progress=self._take())
+            self.position = await persistently(partial(self._database.write, job))

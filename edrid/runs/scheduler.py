@@ -1,0 +1,199 @@
+"""Decides which runs this daemon executes, and when."""
+
+import asyncio
+import math
+from collections import deque
+from contextvars import copy_context
+from functools import partial
+
+import structlog
+
+from edrid.runs.execution import Execution, Opening, Services, removed
+from edrid.runs.run import RunError
+from edrid.runs.store import Ending, Row, Transaction, persistently
+from edrid.runs.store.journals import locked
+from edrid.runs.store.rows import unfinished_in
+from edrid.runs.store.runs import MOST_CRASHES
+
+log = structlog.get_logger()
+
+
+class Scheduler:
+    """Up to `max_running` runs hold a slot each. A child run shares its parent's."""
+
+    def __init__(self, services: Services) -> None:
+        self.draining = False
+        self._services = services
+        self._server = services.host.config.server
+        self._context = copy_context()
+        """Runs start from the daemon's context, not from that of whoever asked for them."""
+        self._slots_taken = 0
+        self._ready: deque[tuple[str, bool]] = deque()
+        self._executions: dict[asyncio.Task[None], Execution] = {}
+        self._by_run: dict[str, Execution] = {}
+        self._opened = asyncio.Event()
+        self._winding_down = False
+        self._last_try = asyncio.Lock()
+        """Runs on their last try take turns, so that only the one that kills the process pays for it."""
+        services.store.offer = self.offer
+        services.database.listeners.append(self._hear)
+
+    @property
+    def running(self) -> int:
+        return len(self._executions)
+
+    @property
+    def is_full(self) -> bool:
+        return self._slots_taken >= self._server.max_running and len(self._ready) >= self._server.max_queued
+
+    def reserve(self, tx: Transaction, *, is_child: bool) -> bool:
+        """Take a slot for a run that `tx` is accepting, if one is free. Then call `start`."""
+        if is_child:
+            return True
+        if self._ready or self.draining or self._slots_taken >= self._server.max_running:
+            return False
+        self._slots_taken += 1
+        tx.after_rollback.append(self._free_slot)
+        return True
+
+    async def start(self, tx: Transaction, row: Row, opening: Opening | None) -> None:
+        tx.after_commit.append(
+            partial(self._launch, row["id"], row["parent"] is None, row=row, opening=opening)
+        )
+
+    async def offer(self, tx: Transaction, row: Row) -> None:
+        tx.after_commit.append(partial(self._enqueue, row))
+
+    async def recover(self) -> None:
+        """Pick up every run that the last daemon left unfinished."""
+        database, agents = self._services.database, self._services.host.agents
+        rows = await database.all(
+            "SELECT id, agent, status FROM runs WHERE status IN ('queued', 'running', 'paused') ORDER BY id"
+        )
+        await database.write(
+            lambda tx: self._services.store.approvals.withdraw(
+                tx, "status = 'pending' AND holder IS NOT NULL"
+            )
+        )
+        left = [row["id"] for row in rows if row["status"] != "paused" or row["agent"] not in agents]
+        await database.write(partial(self._recover, left))
+        if left:
+            log.info("picked up unfinished runs", count=len(left))
+
+    async def _recover(self, run_ids: list[str], tx: Transaction) -> None:
+        store = self._services.store
+        for run_id in run_ids:
+            row = await locked(tx, run_id)
+            if row is None or row["finished_at"] is not None:
+                continue
+            if row["agent"] not in self._services.host.agents:
+                await store.finish(tx, row, removed(row["agent"]))
+            elif row["status"] == "running":
+                await store.recover(tx, row)
+            elif (await unfinished_in(tx, row["conversation"], 1))[0]["id"] == run_id:
+                await self.offer(tx, row)
+
+    def open(self) -> None:
+        """Start executing. Until now runs only queue, as the application is not set up."""
+        self._opened.set()
+
+    async def drain(self, wind_down_after: float) -> None:
+        """Start no more runs, and return once none is in flight."""
+        self.draining = True
+        await self._settle(wind_down_after)
+        self._winding_down = True
+        for execution in self._executions.values():
+            execution.wind_down()
+        await self._settle(math.inf)
+
+    async def suspend(self) -> None:
+        """Stop the runs in flight, and leave them for the next daemon."""
+        self.draining = self._winding_down = True
+        for execution in self._executions.values():
+            execution.suspend()
+        await self._settle(4)
+        for task in self._executions:
+            task.cancel()
+
+    async def _settle(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        end = loop.time() + seconds
+        while self._executions and loop.time() < end:
+            await asyncio.wait(self._executions, timeout=min(end - loop.time(), 60))
+
+    def _hear(self, topic: str, run_id: str) -> None:
+        if topic == "cancel" and (execution := self._by_run.get(run_id)):
+            execution.cancel()
+
+    def _enqueue(self, row: Row) -> None:
+        on_last_try = row["crashes"] == MOST_CRASHES - 1
+        if row["parent"] is None:
+            self._ready.append((row["id"], on_last_try))
+            self._fill_slots()
+        elif not self._winding_down:
+            self._launch(row["id"], holds_slot=False)
+
+    def _fill_slots(self) -> None:
+        while self._ready and not self.draining and self._slots_taken < self._server.max_running:
+            self._slots_taken += 1
+            run_id, on_last_try = self._ready.popleft()
+            self._launch(run_id, holds_slot=True, on_last_try=on_last_try)
+
+    def _free_slot(self) -> None:
+        self._slots_taken -= 1
+        self._fill_slots()
+
+    def _launch(
+        self,
+        run_id: str,
+        holds_slot: bool,
+        *,
+        row: Row | None = None,
+        opening: Opening | None = None,
+        on_last_try: bool = False,
+    ) -> None:
+        execution = Execution(self._services)
+        if self._winding_down:
+            execution.wind_down()
+        if row is not None:
+            self._by_run[run_id] = execution
+
+        async def execute() -> None:
+            try:
+                await self._opened.wait()
+                if on_last_try:
+                    async with self._last_try:
+                        await self._execute(execution, run_id, row, opening)
+                else:
+                    await self._execute(execution, run_id, row, opening)
+            finally:
+                del self._executions[task]
+                if self._by_run.get(run_id) is execution:
+                    del self._by_run[run_id]
+                if holds_slot:
+                    self._free_slot()
+
+        task = asyncio.create_task(execute(), context=self._context.copy())
+        self._executions[task] = execution
+
+    async def _execute(
+        self, execution: Execution, run_id: str, row: Row | None, opening: Opening | None
+    ) -> None:
+        database, store = self._services.database, self._services.store
+
+        async def claim(tx: Transaction) -> Row | None:
+            if claimed := await store.claim(tx, run_id):
+                tx.after_commit.append(partial(self._by_run.__setitem__, run_id, execution))
+            return claimed
+
+        async def give_up(tx: Transaction) -> None:
+            if row and (now := await locked(tx, run_id)) and now["epoch"] == row["epoch"]:
+                error = RunError("internal", "The daemon could not read or write this run. Its log says why.")
+                await store.finish(tx, {**now, "epoch": 0}, Ending("failed", error))
+
+        try:
+            if row := row or await persistently(partial(database.write, claim)):
+                await execution.run(row, opening)
+        except Exception:
+            log.exception("a run could not be executed", run_id=run_id)
+            await persistently(partial(database.write, give_up))
