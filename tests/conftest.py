@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.daemon import scripted_model
+
 os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 for name in list(os.environ):
     if name.startswith(("EDRI", "OPENAI_", "ANTHROPIC_", "OTEL_")) or name == "STATE_DIRECTORY":
@@ -12,6 +14,12 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def llm():
+    with scripted_model() as url:
+        yield url
 
 
 def pytest_addoption(parser):

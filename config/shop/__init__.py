@@ -1,0 +1,1 @@
+"""A small shop, as an example of each part of edrid."""

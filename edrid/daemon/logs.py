@@ -1,0 +1,122 @@
+"""One log for structlog and the standard library: readable on a terminal, JSON lines otherwise.
+
+An exception is logged as its type and frames. Its text can quote prompts, rows and secrets.
+"""
+
+import logging
+import os
+import re
+import sys
+import traceback
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from edrid.config import Config
+
+# These libraries put traffic, URLs or exception text into their messages.
+_TALKATIVE = {
+    "mcp",
+    "fastmcp",
+    "client",
+    "openai",
+    "anthropic",
+    "httpx",
+    "httpx2",
+    "httpcore2",
+    "aiohttp",
+    "asyncio",
+}
+_QUIET = {*_TALKATIVE, "uvicorn", "websockets"}
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def configure(config: Config) -> None:
+    with_text = config.server.log_error_messages
+    secrets = sorted(_secrets(config), key=len, reverse=True)
+
+    def describe_exception(_: Any, __: str, event: EventDict) -> EventDict:
+        info = event.pop("exc_info", None)
+        error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
+        if isinstance(error, BaseException):
+            event["exception"] = _format(error, with_text, set())
+        record = event.get("_record")
+        if (
+            record
+            and not with_text
+            and not event["_from_structlog"]
+            and record.name.split(".")[0] in _TALKATIVE
+        ):
+            event["event"] = f"message withheld, from {record.module}.{record.funcName}"
+        return event
+
+    def scrub(_: Any, __: str, line: Any) -> str:
+        for secret in secrets:
+            line = line.replace(secret, "<secret>")
+        return str(line)
+
+    shared: list[Processor] = [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(
+            "%H:%M:%S" if sys.stderr.isatty() else "iso", utc=not sys.stderr.isatty()
+        ),
+    ]
+    renderers: list[Any] = (
+        [_defuse, structlog.dev.ConsoleRenderer(pad_event_to=0, sort_keys=False)]
+        if sys.stderr.isatty()
+        else [structlog.processors.JSONRenderer()]
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            foreign_pre_chain=[*shared, structlog.stdlib.add_logger_name],
+            processors=[
+                describe_exception,
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                *renderers,
+                scrub,
+            ],
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
+    logging.captureWarnings(True)
+    for name in _QUIET:
+        logging.getLogger(name).setLevel(logging.WARNING)
+    structlog.configure(
+        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+    )
+
+
+def _secrets(config: Config) -> set[str]:
+    found = [key.key for key in config.auth.keys.values()]
+    found += [model.api_key or "" for model in config.models.values()]
+    found += [webhook.secret for webhook in config.webhooks.values()]
+    for server in config.mcp.values():
+        found += [value.removeprefix("Bearer ") for value in server.headers.values()]
+        found += [value for name, value in server.env.items() if _SECRET_NAME.search(name)]
+    found += [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    return {secret for secret in found if len(secret) >= 8}
+
+
+def _format(error: BaseException, with_text: bool, seen: set[int]) -> str:
+    seen.add(id(error))
+    related = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    others = [related, *(error.exceptions[:3] if isinstance(error, BaseExceptionGroup) else ())]
+    lines = [_format(other, with_text, seen) for other in others if other and id(other) not in seen]
+    frames = list(traceback.walk_tb(error.__traceback__))[-12:]
+    # Without source lines, which can hold the exception's text as a literal.
+    lines += [f'  File "{f.f_code.co_filename}", line {line}, in {f.f_code.co_name}' for f, line in frames]
+    last = "".join(traceback.format_exception_only(error)).rstrip() if with_text else type(error).__qualname__
+    return "\n".join([*lines, last])
+
+
+def _defuse(_: Any, __: str, event: EventDict) -> EventDict:
+    """Keep escape sequences from reaching the terminal."""
+    return {
+        key: _CONTROL.sub(lambda match: repr(match[0])[1:-1], value) if isinstance(value, str) else value
+        for key, value in event.items()
+    }

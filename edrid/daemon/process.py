@@ -1,0 +1,92 @@
+"""The daemon as a process: its loop, signals, limits and log."""
+
+import asyncio
+import gc
+import resource
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import structlog
+import uvloop
+
+from edrid.config import Config
+from edrid.daemon import logs
+from edrid.daemon.daemon import Daemon
+from edrid.daemon.watchdog import notify
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+
+def serve(config: Config) -> None:
+    """Return after SIGTERM or SIGINT, once work has drained. `ConfigError` if it cannot start."""
+    logs.configure(config)
+    with suppress(ValueError, OSError):  # each waiting run holds two sockets
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _run(_serve(config))
+
+
+def check(config: Config) -> Daemon:
+    """The daemon that `serve` would start."""
+
+    async def build() -> Daemon:
+        daemon = Daemon(config)
+        daemon.check_workers()
+        await daemon.host.models.close()
+        return daemon
+
+    logs.configure(config)
+    return _run(build())
+
+
+async def _serve(config: Config) -> None:
+    loop, main, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
+    assert main is not None
+    daemon = Daemon(config)
+    ready = False
+
+    def on_signal() -> None:
+        if stop.is_set():
+            daemon.hurry()
+        elif not ready:
+            main.cancel()
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, on_signal)
+    with suppress(asyncio.CancelledError):
+        async with daemon.running():
+            ready = True
+            gc.freeze()  # what start-up made stays, so collections need not walk it
+            gc.set_threshold(20_000, 20, 20)
+            gc.enable()
+            log.info("edrid is serving", address=daemon.url, **daemon.summary(), version=version("edrid"))
+            notify("READY=1")
+            await stop.wait()
+            notify("STOPPING=1")
+            log.info("edrid is stopping", grace=config.server.shutdown_grace)
+    log.info("edrid stopped")
+
+
+def _run(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, except that no task can stop the loop, or keep the process from exiting."""
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    loop.set_exception_handler(_report)
+    task = loop.create_task(main)
+    while not task.done():
+        try:
+            loop.run_until_complete(task)
+        except (SystemExit, KeyboardInterrupt):
+            log.exception("a task tried to exit the process")
+    return task.result()
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """The default handler's message quotes the exception."""
+    log.error("an error that nothing awaited", exc_info=context.get("exception"))

@@ -1,0 +1,107 @@
+"""What every route shares: authentication, scope, the body limit, errors, and refusing while stopping."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, cast
+
+from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import Response as Reply
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from edrid.config import Config
+from edrid.errors import EdridError, Unavailable
+from edrid.router import Caller, Event, Response, Router
+from edrid.runs import Runs, StartRun
+from edrid.web.auth import Gatekeeper, require
+from edrid.web.decoding import parse_object, read_body
+from edrid.web.replies import error_reply, presentable
+
+ResponseT = TypeVar("ResponseT", bound=Response)
+Handler = Callable[[Request, Caller], Awaitable[Reply]]
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Gateway:
+    """The one road from any protocol into the router."""
+
+    def __init__(self, config: Config, router: Router, runs: Runs) -> None:
+        self.config = config
+        self.router = router
+        self.runs = runs
+        self.gatekeeper = Gatekeeper(config.auth.keys)
+        self.draining = False
+        self._in_flight = 0
+        self._idle = asyncio.Event()
+
+    def route(
+        self,
+        method: str,
+        path: str,
+        scope: str | None,
+        handler: Handler,
+        on_error: Callable[[EdridError], Reply] = error_reply,
+    ) -> Route:
+        """A route for callers that have `scope`, or with None for any caller that is let in."""
+        return Route(path, _Endpoint(self.gatekeeper, scope, handler, on_error), methods=[method])
+
+    async def read_object(self, request: Request) -> dict[str, Any]:
+        return parse_object(await read_body(request, self.config.server.max_body_bytes))
+
+    async def request(self, event: Event[ResponseT], caller: Caller) -> ResponseT:
+        if type(event) is StartRun:  # a run has its own timeout, and its own part in the shutdown
+            return await self.router.request(cast(Event[ResponseT], event), None, caller=caller)
+        if self.draining and not _helps_to_finish(event):
+            raise Unavailable("The daemon is shutting down. Try again shortly.", kind="shutting-down")
+        self._in_flight += 1
+        try:
+            return await self.router.request(event, self.config.server.request_timeout, caller=caller)
+        finally:
+            self._in_flight -= 1
+            self._idle.set()
+
+    async def drain(self) -> None:
+        """Refuse new work, and return once no request is in flight."""
+        self.draining = True
+        while self._in_flight:
+            self._idle.clear()
+            await self._idle.wait()
+
+
+def _helps_to_finish(event: Event[Any]) -> bool:
+    """Of edrid's own events, all but `StartRun` only read, stop or release work."""
+    return type(event).__module__.startswith("edrid.")
+
+
+class _Endpoint:
+    def __init__(
+        self,
+        gatekeeper: Gatekeeper,
+        scope: str | None,
+        handler: Handler,
+        on_error: Callable[[EdridError], Reply],
+    ) -> None:
+        self._gatekeeper = gatekeeper
+        self._scope = scope
+        self._handler = handler
+        self._on_error = on_error
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            caller = self._gatekeeper.identify(request)
+            if self._scope:
+                require(caller, self._scope)
+            if trace := _TRACEPARENT.fullmatch(request.headers.get("traceparent", "")):
+                caller = replace(caller, traceparent=trace[0])
+            reply = await self._handler(request, caller)
+        except asyncio.CancelledError:
+            reply = self._on_error(
+                Unavailable("The request was cancelled before it finished.", kind="cancelled")
+            )
+        except Exception as error:
+            reply = self._on_error(presentable(error))
+        await reply(scope, receive, send)
