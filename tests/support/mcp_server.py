@@ -71,6 +71,14 @@ def build():
                 print("cancelled", file=file)
 
     @server.tool()
+    async def hold(note: str) -> str:
+        """Make the file `note`, and answer once it has been removed."""
+        Path(note).touch()
+        while Path(note).exists():
+            await asyncio.sleep(0.02)
+        return "released"
+
+    @server.tool()
     async def die(note: str) -> str:
         """Have an effect, a line in the file `note`, and crash before answering."""
         with open(note, "a") as file:
