@@ -2,7 +2,7 @@
 
 import click
 
-from edrid.cli import hosting
+from edrid.cli import hosting, run
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -11,5 +11,5 @@ def main() -> None:
     """Turn Pydantic AI agents into a service."""
 
 
-for command in (hosting.init, hosting.check, hosting.serve):
+for command in (hosting.init, hosting.check, hosting.serve, run.run):
     main.add_command(command)
