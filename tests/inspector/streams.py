@@ -54,3 +54,8 @@ class Trace:
 
 def feed(store, events):
     return [change for event in events for change in store.ingest(event)]
+
+
+def publish(daemon, events):
+    for event in events:
+        daemon.router.publish(event)

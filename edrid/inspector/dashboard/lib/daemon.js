@@ -28,7 +28,7 @@ export class Daemon extends EventTarget {
   }
 
   may(scope) {
-    return this.session.scopes.includes(scope) || this.session.scopes.includes("admin");
+    return this.session.scopes.includes(scope);
   }
 
   /** The daemon's time in seconds. It stands still while disconnected, so that no duration is made up. */

@@ -24,8 +24,9 @@ function decision(approved, reason, edit) {
   return `${fields.slice(0, -1)},"args":${edit}}`;
 }
 
-function outcome({ status: name, decided_by, decided_at, reason }) {
-  const who = `${name === "approved" ? "Approved" : "Denied"} by ${decided_by} at ${time(decided_at)}.`;
+function outcome({ status: name, decided_by, decided_by_user, decided_at, reason }) {
+  const decider = decided_by_user ? `${decided_by_user} (${decided_by})` : decided_by;
+  const who = `${name === "approved" ? "Approved" : "Denied"} by ${decider} at ${time(decided_at)}.`;
   return h("p.outcome", ENDINGS[name] ?? [who, reason && h("span.muted", ` Reason: ${reason}`)]);
 }
 
@@ -43,7 +44,7 @@ export class ApprovalCard {
     // A decision is final, so a slower answer from before it changes nothing.
     if (this.approval && (this.approval.status !== "pending" || approval.status === "pending")) return;
     this.approval = approval;
-    const { tool, agent, run_id, kind, args, edited_args, created_at, expires_at } = approval;
+    const { tool, agent, run_id, kind, args, proposed_args, created_at, expires_at } = approval;
     const pending = approval.status === "pending";
     const shown = h("div", json(args));
     const hadFocus = this.element.contains(document.activeElement);
@@ -65,7 +66,8 @@ export class ApprovalCard {
           "This call may already have run.",
           "It started and left no result. Approving runs it again.",
         ),
-      edited_args ? [h("h3", "Asked for"), shown, h("h3", "Approved as"), json(edited_args)] : shown,
+      proposed_args && [h("h3", "Asked for"), json(proposed_args), h("h3", "Approved as")],
+      shown,
       pending ? this.#controls(shown) : outcome(approval),
       this.#problem,
     );

@@ -27,7 +27,8 @@ export function approvalsView({ daemon, params, signal }) {
     let cursor = null;
     for (let page = 0; page < pages && (cursor || !page); page++) {
       const answer = await http("GET", "/v1/approvals", { query: { status, limit: PAGE, cursor } });
-      for (const approval of answer.approvals) {
+      // What waits is a queue, and the rest a history.
+      for (const approval of status === "pending" ? answer.approvals.toReversed() : answer.approvals) {
         listed.add(approval.id);
         if (cards.has(approval.id)) continue;
         cards.set(approval.id, new ApprovalCard(daemon, approval));
