@@ -10,8 +10,11 @@ from edrid.audit import AgentActionPolicy
 from edrid.config import Config, ManagerConfig, blamed_on, convert, load_object, mistake, suggest
 from edrid.config.schema import Seconds
 from edrid.exporters import AuditFile
+from edrid.exporters.traces import traces_from_environment
+from edrid.exporters.webhooks import Webhooks
 from edrid.inspector import AgentInspectorManager, StoreLimits
 from edrid.router import Component, Manager, Worker
+from edrid.runs import Runs
 
 _INSPECTOR_SWITCHES = {"enabled": True, "log_actions": False, "publish_updates": True}
 
@@ -31,12 +34,23 @@ def load_policies(config: Config) -> dict[str, AgentActionPolicy]:
     return policies
 
 
-def listeners(config: Config, host: Host) -> Iterator[tuple[str, Component]]:
+def listeners(config: Config, host: Host, runs: Runs) -> Iterator[tuple[str, Component]]:
     """edrid's own subscribers, each with the key that configures it."""
     if inspector := _inspector(config, host):
         yield "inspector", inspector
     if config.audit.file:
         yield "audit.file", AuditFile(config.audit.file)
+    if traces := traces_from_environment(host.mode):
+        yield "traces", traces
+    yield "webhooks", Webhooks(runs)  # even with none, to clear up after those that have left the config
+
+
+def schedules(config: Config, runs: Runs) -> Component | None:
+    if not config.schedules:
+        return None
+    from edrid.runs.schedules import Schedules  # it loads cronsim and the time zones
+
+    return Schedules(runs)
 
 
 def applications(config: Config, host: Host) -> Iterator[tuple[str, Component]]:

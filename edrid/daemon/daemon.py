@@ -16,12 +16,14 @@ from pydantic_ai.models import Model
 from edrid.agents import BaseAgentWorker, Host, current_host
 from edrid.audit import resolve_audit_mode
 from edrid.config import Config, blamed_on, load_object, mistake
-from edrid.daemon.components import applications, listeners, load_policies
+from edrid.daemon.components import applications, listeners, load_policies, schedules
 from edrid.daemon.watchdog import Watchdog
 from edrid.errors import ConfigError
+from edrid.exporters.metrics import Metrics
 from edrid.router import Router
 from edrid.runs import Conversations, Inbox, Runs
 from edrid.web import Gateway, Web, bind, is_loopback, serving
+from edrid.web.metrics import METRICS_OPERATIONS, metrics_routes
 
 _STOP_SECONDS = 5
 """For each of the application's own steps of stopping, after the grace period."""
@@ -57,12 +59,15 @@ class Daemon:
         self.host.build()
         self.runs = Runs(self.host)
         own = [("server", each) for each in (self.runs, Inbox(self.runs), Conversations(self.runs))]
-        self._own = [*listeners(config, self.host), *own]
+        self._own = [*listeners(config, self.host, self.runs), *own]
+        self._schedules = schedules(config, self.runs)
         self._application = list(applications(config, self.host))
         for key, component in (*self._own, *self._application):
             with blamed_on(key):
                 self.router.add(component)
         self.web = Web(Gateway(config, self.router, self.runs))
+        metrics = Metrics(self.runs, lambda: self.watchdog.lag)
+        self.web.add(metrics_routes(self.web.gateway, metrics), METRICS_OPERATIONS)
         self.url = ""
         self._hurried = asyncio.Event()
 
@@ -97,6 +102,8 @@ class Daemon:
             await stack.enter_async_context(serving(self.web, listener, server))
             stack.enter_context(self.watchdog)
             stack.push_async_callback(self._drain)
+            if self._schedules:
+                await stack.enter_async_context(self.router.running(self._schedules))
             yield
 
     async def _drain(self) -> None:
@@ -123,6 +130,8 @@ class Daemon:
             "workers": config.workers,
             "managers": config.managers,
             "mcp": config.mcp,
+            "schedules": config.schedules,
+            "webhooks": config.webhooks,
         }
         listed: dict[str, Any] = {
             part: list(names) for part, names in parts.items() if names or part == "agents"
