@@ -5,11 +5,12 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from structlog.testing import capture_logs
 
-from edrid.agents.mcp import CallInDoubt, child, session
+from edrid.agents.mcp import CallInDoubt, child, connection, session
 from edrid.errors import ConfigError, Unavailable
 from tests.support.mcp_server import COMMAND, connect, eventually, is_running, use
 
@@ -62,6 +63,14 @@ async def test_a_relative_program_is_found_from_the_configs_folder(tmp_path):
     (tmp_path / "server").chmod(0o700)
     async with connect(["./server"], tmp_path) as files:
         assert is_running(await ask(files, "pid"))
+
+
+async def test_a_program_that_cannot_run_says_why(tmp_path):
+    (tmp_path / "server").write_text("#!/no/such/interpreter\n")
+    (tmp_path / "server").chmod(0o700)
+    async with connect(["./server"], tmp_path) as files:
+        with pytest.raises(Unavailable, match=r"cannot be started \(No such file"):
+            await files.list_tools()
 
 
 @pytest.mark.parametrize("command", [["no-such-program"], ["python server.py"], [""], ["a\0b"]])
@@ -166,6 +175,28 @@ async def test_a_server_that_never_answers_is_given_up_and_later_runs_do_not_wai
                 await files.list_tools()
         await eventually((tmp_path / "pids").exists)
     assert not any(map(is_running, (tmp_path / "pids").read_text().split()))
+
+
+async def test_a_slow_start_outlasts_the_patience_of_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "SECONDS_TO_WAIT", 0.1)
+    script = 'until test -e ready; do sleep 0.05; done; exec "$@"'
+    async with connect(["sh", "-c", script, "sh", *unruly()], tmp_path) as files:
+        with pytest.raises(Unavailable, match="still connecting"):
+            await ask(files, "pid")
+        (tmp_path / "ready").touch()
+        assert is_running(await eventually(lambda: ask(files, "pid"), Unavailable))
+
+
+async def test_leaving_at_any_point_of_the_start_leaves_no_child(tmp_path):
+    for turns in range(0, 60, 3):
+        async with connect([*unruly(), str(tmp_path)]):
+            for _ in range(turns):
+                await asyncio.sleep(0.001 * (turns > 30))
+
+    def commands():
+        return b"".join(path.read_bytes() for path in Path("/proc").glob("[0-9]*/cmdline"))
+
+    await eventually(lambda: bytes(tmp_path) not in commands(), OSError)
 
 
 async def test_an_old_server_that_crashes_on_the_new_handshake_gets_the_old_one():

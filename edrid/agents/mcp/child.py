@@ -18,11 +18,12 @@ from typing import Any, Self, TypeVar, cast
 
 import anyio
 import structlog
+from anyio.streams.memory import MemoryObjectSendStream
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
-from edrid.agents.mcp.transport import MAX_MESSAGE_BYTES
+from edrid.agents.mcp.transport import MAX_MESSAGE_BYTES, NotTaken
 from edrid.config import McpConfig, mistake
 
 T = TypeVar("T")
@@ -76,19 +77,28 @@ class Child:
         # The last child may hold a lock or a port until it has gone.
         async with self._one_at_a_time:
             self._stderr = b""
-            _, pipes = await asyncio.get_running_loop().subprocess_exec(
-                lambda: Pipes(on_lost, self._heard),
+            to_session, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
+            with to_session, incoming:
+                pipes = Pipes(to_session, on_lost, self._heard)
+                await self._start(pipes)
+                try:
+                    yield incoming, pipes
+                finally:
+                    if status := await pipes.stop():
+                        log.warning("MCP server exited", server=self._name, status=status)
+
+    async def _start(self, pipes: "Pipes") -> None:
+        try:
+            await asyncio.get_running_loop().subprocess_exec(
+                lambda: pipes,
                 *self._command,
                 cwd=self._folder,
                 env=self._environment,
                 # Its own process group: Ctrl-C spares it while runs finish, and one signal ends all of it.
                 start_new_session=True,
             )
-            try:
-                yield pipes.incoming, pipes
-            finally:
-                if status := await pipes.stop():
-                    log.warning("MCP server exited", server=self._name, status=status)
+        except OSError as error:
+            raise NotTaken(f"its program cannot be started ({error.strerror})") from error
 
     async def deliver(self, request: Awaitable[T]) -> T:
         return await request
@@ -100,13 +110,18 @@ class Child:
 class Pipes(asyncio.SubprocessProtocol):
     """One child's messages, a line each. It is also the stream that a session writes to."""
 
-    def __init__(self, on_lost: Callable[[str], None], on_stderr: Callable[[bytes], None]) -> None:
+    def __init__(
+        self,
+        to_session: MemoryObjectSendStream[SessionMessage],
+        on_lost: Callable[[str], None],
+        on_stderr: Callable[[bytes], None],
+    ) -> None:
+        self._to_session = to_session
         self._on_lost = on_lost
         self._on_stderr = on_stderr
         self._partial_line = bytearray()
         self._exited = asyncio.Event()
         self._lost = False
-        self._to_session, self.incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._process = cast(asyncio.SubprocessTransport, transport)
@@ -120,7 +135,7 @@ class Pipes(asyncio.SubprocessProtocol):
             if b"\n" in data:
                 *lines, self._partial_line = self._partial_line.split(b"\n")
                 for message in filter(None, map(parse, lines)):
-                    with suppress(anyio.BrokenResourceError):
+                    with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                         self._to_session.send_nowait(message)
             elif len(self._partial_line) > MAX_MESSAGE_BYTES:
                 self._lose(f"it sent a message of more than {MAX_MESSAGE_BYTES // 2**20} MiB")
@@ -172,8 +187,6 @@ class Pipes(asyncio.SubprocessProtocol):
             self._signal(signal.SIGKILL)
             await self._wait_for_exit()
             self._process.close()
-            self._lose("it was stopped")
-            self.incoming.close()
         return status
 
     async def _wait_for_exit(self) -> None:

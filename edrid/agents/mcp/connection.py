@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import anyio
 import pydantic_core
 import structlog
 from mcp import Client, MCPError, types
@@ -28,6 +29,8 @@ T = TypeVar("T")
 log = structlog.get_logger()
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 30
+# Runs wait only this far into an attempt to connect.
+SECONDS_TO_WAIT = 30
 # A stateless server cannot say that it was redeployed with other tools.
 SECONDS_TO_KEEP_TOOLS = 60
 MAX_PAGES = 1000
@@ -134,9 +137,10 @@ class McpConnection:
         return session
 
     async def _handshake(self, session: Session) -> None:
-        await session.settled.wait()
+        with anyio.move_on_after(session.began + SECONDS_TO_WAIT - time.monotonic()):
+            await session.settled.wait()
         if not session.connected:
-            raise self.unavailable(session.reason)
+            raise self.unavailable(session.reason or "it is still connecting")
 
     def _connect(self) -> Session:
         self._session = session = Session(self._transport)

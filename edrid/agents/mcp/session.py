@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 from typing import Any, TypeVar
 
+import anyio
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.types import CONNECTION_CLOSED, PARSE_ERROR, Implementation, Tool, ToolListChangedNotification
@@ -15,7 +16,8 @@ from edrid.agents.mcp.transport import NoAnswer, NotTaken, Transport, first_leaf
 
 T = TypeVar("T")
 
-SECONDS_TO_CONNECT = 30
+# Enough for `npx` or `uvx` to fetch a server.
+SECONDS_TO_CONNECT = 120
 SECONDS_TO_SUBSCRIBE = 2
 CLIENT_INFO = Implementation(name="edrid", version=version("edrid"))
 
@@ -54,8 +56,8 @@ class Session:
             async with AsyncExitStack() as stack:
                 await self._connect(stack)
                 stack.callback(asyncio.create_task(self._follow_tools()).cancel)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._subscribed.wait(), SECONDS_TO_SUBSCRIBE)
+                with anyio.move_on_after(SECONDS_TO_SUBSCRIBE):
+                    await self._subscribed.wait()
                 self.connected = True
                 self.settled.set()
                 await self.ended.wait()
@@ -133,7 +135,7 @@ class Session:
         tools = self.client.server_capabilities.tools
         try:
             while tools and tools.list_changed:
-                pause = time.monotonic() + 1
+                not_before = time.monotonic() + 1
                 with suppress(SubscriptionLost):
                     async with self.client.listen(tools_list_changed=True) as changes:
                         self.tools_expire = 0
@@ -141,7 +143,7 @@ class Session:
                         async for _ in changes:
                             self.tools_expire = 0
                 self.tools_expire = 0
-                await asyncio.sleep(pause - time.monotonic())
+                await asyncio.sleep(not_before - time.monotonic())
         except ConnectionClosedError as error:
             self.end(describe(error))
         except (ListenNotSupportedError, MCPError):
