@@ -1,20 +1,20 @@
-"""Talks to a daemon. It uses the standard library's HTTP client, which loads fastest."""
+"""Talks to a daemon through `http.client`, which loads fast, uses no proxy and follows no redirect."""
 
-import ipaddress
 import json
 import re
-import urllib.request
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from http.client import HTTPException, HTTPResponse
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from edrid.cli.exits import Exit, Failure
 
 DEFAULT_URL = "http://127.0.0.1:8420"
 SILENCE_SECONDS = 60.0
 """Then a connection counts as lost. An idle stream has a keep-alive every 15."""
+_PAGE = 100
+_UNBROKEN_ASCII = re.compile(r"[!-~]*")
 
 Json = dict[str, Any]
 
@@ -26,25 +26,17 @@ class Event(NamedTuple):
 
 
 class Client:
-    def __init__(self, url: str, key: str | None, timeout: float = SILENCE_SECONDS) -> None:
-        self.url, self.may_proxy = _checked(url)
+    def __init__(self, url: str, key: str, timeout: float = SILENCE_SECONDS) -> None:
+        self._address = _address(url.rstrip("/"))
         self._timeout = timeout
-        key = (key or "").strip()
-        if not re.fullmatch(r"[!-~]*", key):
+        self.url = self._address.geturl()
+        if not _UNBROKEN_ASCII.fullmatch(key := key.strip()):
             raise Failure(Exit.USAGE, "usage", "EDRID_API_KEY must be ASCII without spaces.")
         self.headers = {"Authorization": f"Bearer {key}"} if key else {}
-        # With only these handlers, no redirect is followed.
-        self._opener = urllib.request.OpenerDirector()
-        secure = self.url.startswith("https:")
-        self._opener.add_handler(urllib.request.HTTPSHandler() if secure else urllib.request.HTTPHandler())
-        if self.may_proxy:
-            self._opener.add_handler(urllib.request.ProxyHandler())
 
     def get(self, path: str, **query: object) -> Json:
-        given = urlencode(
-            {name: value for name, value in query.items() if value is not None}, errors="replace"
-        )
-        return self._read(self.open(f"{path}?{given}" if given else path))
+        given = {name: value for name, value in query.items() if value is not None}
+        return self._read(self.open(f"{path}?{urlencode(given, errors='replace')}" if given else path))
 
     def post(self, path: str, body: Json) -> Json:
         return self._read(self.open(path, body))
@@ -53,9 +45,8 @@ class Client:
         """The pages of `/v1/NAME` as one, up to `most` entries."""
         found: list[Json] = []
         while True:
-            page = self.get(
-                f"/v1/{name}", **query, limit=100 if most is None else min(100, most - len(found))
-            )
+            limit = _PAGE if most is None else min(_PAGE, most - len(found))
+            page = self.get(f"/v1/{name}", **query, limit=limit)
             found += page[name]
             if not page["next"] or len(found) == most:
                 return {name: found, "next": page["next"]}
@@ -63,13 +54,19 @@ class Client:
 
     def open(self, path: str, body: Json | None = None, headers: Mapping[str, str] = {}) -> HTTPResponse:
         """A successful response, unread. With a body, the request is a POST."""
-        request = urllib.request.Request(
-            self.url + path,
-            None if body is None else json.dumps(body).encode(),
-            {"Content-Type": "application/json", **self.headers, **headers},
-        )
+        kind = HTTPSConnection if self._address.scheme == "https" else HTTPConnection
+        connection = kind(self._address.netloc, timeout=self._timeout)
         with self._reaching():
-            response: HTTPResponse = self._opener.open(request, timeout=self._timeout)
+            connection.connect()
+            with closing(connection.sock):  # it stays open for as long as the response does
+                with suppress(ConnectionError):  # a body that is too large is refused before its end
+                    connection.request(
+                        "GET" if body is None else "POST",
+                        self._address.path + path,
+                        None if body is None else json.dumps(body).encode(),
+                        {"Content-Type": "application/json", **self.headers, **headers},
+                    )
+                response = connection.getresponse()
             if response.status < 300:
                 return response
             with response:
@@ -79,6 +76,8 @@ class Client:
         """Only whole events, so the last one's id is always a place to rejoin at."""
         fields: dict[bytes, bytes] = {}
         with response, self._reaching():
+            if response.headers.get_content_type() != "text/event-stream":
+                raise self.stranger(response.status)
             for row in response:
                 if row := row.rstrip(b"\r\n"):
                     name, _, value = row.partition(b": ")
@@ -96,22 +95,21 @@ class Client:
         except (ValueError, LookupError, TypeError):
             return self.stranger(status)
         if status == 401:
-            problem = "is not one of this daemon's keys" if self.headers else "is not set"
+            problem = "is not one of its keys" if self.headers else "is not set"
             return Failure(Exit.DENIED, kind, f"{self.url} needs a key, and EDRID_API_KEY {problem}.")
         exits = {403: Exit.DENIED, 429: Exit.UNAVAILABLE, 503: Exit.UNAVAILABLE}
         return Failure(exits.get(status, Exit.REFUSED), kind, message)
 
     def stranger(self, status: int) -> Failure:
-        what = "a redirect, which is never followed" if 300 <= status < 400 else "not an answer of edrid's"
+        what = "a redirect, which is not followed" if 300 <= status < 400 else "and not as edrid does"
         message = f"{self.url} answered with HTTP {status}, {what}. Set EDRID_URL to the daemon's address."
         return Failure(Exit.UNAVAILABLE, "no-daemon", message)
 
-    def silence(self, error: BaseException) -> Failure:
-        reason = getattr(error, "reason", error) if isinstance(error, urllib.error.URLError) else error
+    def silence(self, error: Exception) -> Failure:
         return Failure(
             Exit.UNAVAILABLE,
             "no-daemon",
-            f"No daemon answers at {self.url} ({getattr(reason, 'strerror', None) or reason}). "
+            f"No daemon answers at {self.url} ({getattr(error, 'strerror', None) or error}). "
             "Start one with `edrid serve CONFIG`, or set EDRID_URL.",
         )
 
@@ -138,24 +136,15 @@ def segment(name: str) -> str:
     return quote(name, safe="", errors="replace")
 
 
-def _checked(url: str) -> tuple[str, bool]:
-    """The base URL, and whether a proxy may carry it: only inside TLS, and only to another machine."""
-    try:
+def _address(url: str) -> SplitResult:
+    with suppress(ValueError):
         parts = urlsplit(url)
-        host = parts.hostname or ""
-        plain = re.fullmatch(r"[!-~]+", url) and not (parts.query or parts.fragment or "@" in parts.netloc)
-        valid = parts.scheme in ("http", "https") and host.encode("idna") and parts.port != 0 and plain
-    except ValueError:
-        valid = False
-    if not valid:
-        raise Failure(Exit.USAGE, "usage", f"EDRID_URL or --url must be an address such as {DEFAULT_URL}.")
-    return parts.geturl().rstrip("/"), parts.scheme == "https" and not _is_loopback(host)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return f".{host}".rstrip(".").endswith(".localhost")
-    address = getattr(address, "ipv4_mapped", None) or address
-    return address.is_loopback or address.is_unspecified
+        if (
+            _UNBROKEN_ASCII.fullmatch(url)
+            and parts.scheme in ("http", "https")
+            and (parts.hostname or "").encode("idna")
+            and parts.port != 0
+            and not (parts.query or parts.fragment or "@" in parts.netloc)
+        ):
+            return parts
+    raise Failure(Exit.USAGE, "usage", f"EDRID_URL or --url must be an address such as {DEFAULT_URL}.")

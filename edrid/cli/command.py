@@ -17,14 +17,16 @@ _COMPLETION_SECONDS = 0.5
 
 
 def client_command(function: Callable[..., Exit | None]) -> click.Command:
-    """`function` takes a `Client`, `as_json` and its own parameters, and may return an exit status."""
+    """`function` takes a `Client`, `for_scripts` and its own parameters, and may return an exit status."""
 
     @functools.wraps(function)
-    def call(url: str, as_json: bool, **parameters: Any) -> None:
+    def call(url: str, for_scripts: bool, **parameters: Any) -> None:
         try:
-            status = function(Client(url, os.environ.get("EDRID_API_KEY")), as_json=as_json, **parameters)
+            status = function(
+                Client(url, os.environ.get("EDRID_API_KEY", "")), for_scripts=for_scripts, **parameters
+            )
         except Failure as failure:
-            report(failure, as_json)
+            report(failure, for_scripts)
             status = failure.status
         except KeyboardInterrupt:
             status = Exit.INTERRUPTED
@@ -41,14 +43,14 @@ def client_command(function: Callable[..., Exit | None]) -> click.Command:
             show_envvar=True,
             help="The daemon. Its key goes in EDRID_API_KEY.",
         ),
-        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON, for scripts."),
+        click.Option(["--json", "for_scripts"], is_flag=True, help="Print JSON, for scripts."),
     ]
     return command
 
 
-def report(failure: Failure, as_json: bool) -> None:
+def report(failure: Failure, for_scripts: bool) -> None:
     note(f"edrid: {line(failure.message)}", "red")
-    if as_json:
+    if for_scripts:
         print_json({"error": {"kind": failure.kind, "message": failure.message}})
 
 
@@ -58,7 +60,7 @@ def completing(listing: str, field: str) -> Callable[[click.Context, click.Param
     def complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
         url = context.params.get("url") or os.environ.get("EDRID_URL") or DEFAULT_URL
         try:
-            page = Client(url, os.environ.get("EDRID_API_KEY"), _COMPLETION_SECONDS).get(f"/v1/{listing}")
+            page = Client(url, os.environ.get("EDRID_API_KEY", ""), _COMPLETION_SECONDS).get(f"/v1/{listing}")
         except Failure:
             return []
         words = (entry[field] for entry in page.get(listing, ()))

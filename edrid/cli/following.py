@@ -1,83 +1,134 @@
-"""Starts a run and follows its events, across lost connections and restarts of the daemon."""
+"""Follows a run's events, across lost connections and restarts of the daemon."""
 
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.client import HTTPResponse
+from queue import Empty, Queue
+from threading import Thread
 
 from edrid.cli.client import Client, Event, Json, segment
 from edrid.cli.exits import Exit, Failure
 from edrid.cli.terminal import note
+from edrid.cli.waits import awaited_approvals
 
 REJOIN_SECONDS = 120
-_PAUSE_SECONDS = 0.25
+_RETRY_SECONDS = 0.1
+_MOST_PATIENCE = 5.0
+
+Arrivals = Queue[Event | Exception | None]
+"""A stream's events, and then its failure or None."""
 
 
 class Following:
-    """One run. `run` is its state as last seen."""
+    """One run. `run` is its state when `advance` last returned."""
 
-    def __init__(self, client: Client) -> None:
-        self.id: str | None = None
+    def __init__(self, client: Client, run_id: str | None = None) -> None:
+        self.id = run_id
         self.run: Json = {}
-        self.blocker: Json | None = None
-        """The paused run that this one waits for, if it does."""
         self._client = client
-        self._response: HTTPResponse | None = None
-        self._seen: dict[str, str] = {}
+        self._arrivals: Arrivals | None = None
+        self._place: dict[str, str] = {}
+        self._reported: set[str] = set()
+        self._open_calls: set[str] = set()
+        self._patience: float | None = None
+        """After this much silence, look for what holds the run up."""
 
     def start(self, agent: str, fields: Json) -> None:
-        """Never repeated, so it cannot make two runs."""
+        """The request is never repeated, so it cannot make two runs."""
+        path = f"/v1/agents/{segment(agent)}/runs"
         with _interrupt_deferred():  # or Ctrl-C would leave a run whose id nobody knows
-            self._response = self._client.open(
-                f"/v1/agents/{segment(agent)}/runs", {**fields, "mode": "stream"}
-            )
-            if (location := self._response.headers["Location"]) is None:
-                raise self._client.stranger(self._response.status)
+            response = self._client.open(path, {**fields, "mode": "stream"})
+            if (location := response.headers["Location"]) is None:
+                raise self._client.stranger(response.status)
             self.id = location.rpartition("/")[2]
+        self._arrivals = self._listen(response)
 
-    def events(self) -> Iterator[Event]:
-        """Until the run ends or waits for a decision. Another call goes on from there."""
+    def advance(self, show: Callable[[Event], None]) -> list[Json]:
+        """Show events until the run ends, or waits for approvals that no earlier call returned.
+
+        A lost connection is shown as the event `lost`.
+        """
         lost_at = None
         while True:
             try:
-                response = self._response or self._client.open(f"/v1/runs/{self.id}/events", None, self._seen)
-                self._response = lost_at = None
-                for event in self._client.events(response):
-                    self._seen = {"Last-Event-ID": event.id}
-                    yield event
-                    if event.name == "status":
-                        self.run = event.data
-                        if self.run["finished_at"] or (self.run["status"] == "paused" and self._waits()):
-                            return
-                if self._waits():
-                    return
+                if self._arrivals is None:
+                    path = f"/v1/runs/{self.id}/events"
+                    self._arrivals = self._listen(self._client.open(path, None, self._place))
+                    lost_at = None
+                if (pending := self._drain(self._arrivals, show)) is not None:
+                    return pending
             except Failure as failure:
                 if failure.status is not Exit.UNAVAILABLE:
                     raise
                 if lost_at is None:
                     lost_at = time.monotonic()
-                    note("The connection is lost. Rejoining the run…", "yellow")
+                    show(Event("", "lost", None))
                 elif time.monotonic() - lost_at > REJOIN_SECONDS:
-                    message = f"{failure.message} The run is kept: see `edrid runs {self.id}`."
+                    message = f"{failure.message} The run is kept: edrid runs {self.id} --wait"
                     raise Failure(failure.status, failure.kind, message) from None
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(_RETRY_SECONDS)
 
-    def cancel(self) -> None:
-        if self._response:
-            self._response.close()
-        note(f"Cancelling the run {self.id}…", "yellow")
+    def cancel(self) -> Json:
+        note("Cancelling…", "yellow")
         self.run = self._client.post(f"/v1/runs/{self.id}/cancel", {})
+        return self.run
 
-    def _waits(self) -> bool:
-        """By the run's state now, since a pause in the stream may be over already."""
-        self.run, self.blocker = self._client.get(f"/v1/runs/{self.id}"), None
-        if self.run["status"] == "queued":
-            place = {name: self.run[name] for name in ("conversation_id", "user_id")}
-            paused = self._client.get("/v1/runs", status="paused", **place)["runs"]
-            others = (run for run in paused if run["id"] != self.id and run["user_id"] == place["user_id"])
-            self.blocker = next(others, None)
-        return bool(self.blocker or (self.run["status"] == "paused" and self.run["approvals"]))
+    def _drain(self, arrivals: Arrivals, show: Callable[[Event], None]) -> list[Json] | None:
+        """As `advance`, or None if this stream ended first."""
+        while True:
+            try:
+                event = arrivals.get(timeout=self._patience)
+            except Empty:
+                self._patience = min(2 * (self._patience or 0), _MOST_PATIENCE)
+                if pending := self._new_approvals():
+                    return pending
+                continue
+            if not isinstance(event, Event):
+                self._arrivals = None
+                if event is not None:
+                    raise event
+                return self._new_approvals() or None
+            self._place = {"Last-Event-ID": event.id}
+            show(event)
+            if event.name == "status" and event.data["finished_at"]:
+                self.run = event.data
+                return []
+            self._patience = self._patience_after(event)
+
+    def _patience_after(self, event: Event) -> float | None:
+        """A pause in the stream may be over already, and one of a tool's child run is not in it at all."""
+        if event.name == "tool_call":
+            self._open_calls.add(event.data["id"])
+        elif event.name == "tool_result":
+            self._open_calls.discard(event.data["id"])
+        status = event.data["status"] if event.name == "status" else None
+        if event.name == "approval" or status == "paused":
+            return 0.05
+        return 1.0 if self._open_calls or status == "queued" else None
+
+    def _new_approvals(self) -> list[Json]:
+        self.run = self._client.get(f"/v1/runs/{self.id}")
+        new = [each for each in awaited_approvals(self._client, self.run) if each["id"] not in self._reported]
+        self._reported.update(each["id"] for each in new)
+        return new
+
+    def _listen(self, response: HTTPResponse) -> Arrivals:
+        """A thread reads, so that the stream's silence can be timed without breaking it."""
+        arrivals: Arrivals = Queue(256)
+
+        def read() -> None:
+            try:
+                for event in self._client.events(response):
+                    arrivals.put(event)
+            except Exception as error:
+                arrivals.put(error)
+            else:
+                arrivals.put(None)
+
+        Thread(target=read, daemon=True).start()
+        return arrivals
 
 
 @contextmanager

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from edrid.config import Config
 
 TEMPLATE = Path(__file__).with_name("template")
+STATE_FILE = "edrid.db"
+"""Named again here, because importing the store would load the whole daemon."""
 
 config_argument = click.argument("path", metavar="CONFIG", type=click.Path(path_type=Path))
 env_file_option = click.option(
@@ -46,7 +48,7 @@ def init(folder: Path) -> None:
     click.echo(f'  edrid serve {folder / "config.toml"}\n  edrid run assistant "What time is it?"')
 
 
-@click.command()
+@click.command(short_help="Check a config, and list what it would serve.")
 @config_argument
 @env_file_option
 def check(path: Path, env_file: Path | None) -> None:
@@ -70,8 +72,19 @@ def check(path: Path, env_file: Path | None) -> None:
 @click.option("--port", type=click.IntRange(0, 65535), help="In place of server.port. 0 takes a free one.")
 @env_file_option
 @click.option("--require-key", is_flag=True, help="Refuse to start without a key, even on loopback.")
-def serve(path: Path, host: str | None, port: int | None, env_file: Path | None, require_key: bool) -> None:
+@click.option("--reload", is_flag=True, help="Restart when the config, the env file or Python code changes.")
+def serve(
+    path: Path, host: str | None, port: int | None, env_file: Path | None, require_key: bool, reload: bool
+) -> None:
     """Run the daemon until SIGTERM or SIGINT."""
+    if reload:
+        from edrid.cli.reloading import free_port, supervise
+
+        given = {"host": host, "port": free_port() if port == 0 else port, "env-file": env_file}
+        options = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        options += ["--require-key"] if require_key else []
+        files = [path, env_file] if env_file else [path]
+        sys.exit(supervise(["serve", *options, "--", str(path)], path.absolute().parent, files))
     gc.disable()  # start-up makes much and frees little; the daemon turns it on when it is ready
     with reporting(path):
         config = load(path, env_file)

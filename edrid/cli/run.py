@@ -8,13 +8,14 @@ from pathlib import Path
 
 import click
 
+from edrid.cli.approvals import describe, how_to_decide
 from edrid.cli.client import Client, Json, segment
 from edrid.cli.command import agent_names, client_command
 from edrid.cli.exits import Exit, Failure, exit_for
 from edrid.cli.following import Following
 from edrid.cli.options import conversation_option, metadata_option, user_option
 from edrid.cli.terminal import line, note, print_json
-from edrid.cli.transcript import Transcript, describe, ending, how_to_decide
+from edrid.cli.transcript import Transcript
 
 
 @client_command
@@ -32,6 +33,7 @@ from edrid.cli.transcript import Transcript, describe, ending, how_to_decide
     help="Send a file with the prompt. May be repeated.",
 )
 @click.option("-b", "--background", is_flag=True, help="Print the run's id, and do not wait.")
+@click.option("-w", "--wait", is_flag=True, help="Keep waiting while the run needs an approval.")
 @click.option("--stream/--no-stream", default=None, help="Print text as it comes. The default on a terminal.")
 @click.option("-q", "--quiet", is_flag=True, help="Leave out tool calls.")
 def run(
@@ -40,9 +42,10 @@ def run(
     prompt: str,
     files: Sequence[Path],
     background: bool,
+    wait: bool,
     stream: bool | None,
     quiet: bool,
-    as_json: bool,
+    for_scripts: bool,
     **fields: object,
 ) -> Exit:
     """Run an agent and print its answer. With - as PROMPT, read it from stdin.
@@ -50,31 +53,48 @@ def run(
     Ctrl-C cancels the run. Exits 0 if it succeeded, 1 if it failed, 3 if it waits for an approval and
     4 if it was cancelled.
     """
+    if background and wait:
+        raise click.UsageError("Give --background or --wait, not both.")
     fields["prompt"] = _prompt(prompt, files)
     if background:
         started = client.post(f"/v1/agents/{segment(agent)}/runs", {**fields, "mode": "background"})
-        print_json(started) if as_json else click.echo(line(started["id"]))
+        if for_scripts:
+            print_json(started)
+        else:
+            click.echo(line(started["id"]))
         return Exit.OK
 
-    live = not as_json and (sys.stdout.isatty() if stream is None else stream)
-    following, transcript = Following(client), Transcript(live=live, quiet=quiet or as_json)
+    following, transcript = Following(client), Transcript(for_scripts=for_scripts, live=stream, quiet=quiet)
     try:
         following.start(agent, fields)
-        for event in following.events():
-            transcript.show(event)
+        return see_through(following, transcript, wait=wait)
     except KeyboardInterrupt:
-        transcript.end_text()
-        if following.id is not None:
-            following.cancel()
-            print_json(following.run) if as_json else note(ending(following.run))
+        abandon(following, transcript)
         raise
-    if as_json:
-        print_json(following.run)
-    else:
-        transcript.finish(following.run)
-        if not following.run["finished_at"]:
-            _explain_wait(following)
+
+
+def see_through(following: Following, transcript: Transcript, *, wait: bool) -> Exit:
+    """Show a run until it ends or, unless `wait` is set, until it needs a decision."""
+    while pending := following.advance(transcript.show):
+        transcript.end_text()
+        state = "is queued behind a paused one" if following.run["status"] == "queued" else "is paused"
+        note(f"The run {following.id} {state} until someone decides:", "yellow")
+        for approval in pending:
+            click.echo(f"\n{describe(approval)}\n\n{how_to_decide(approval)}\n", err=True)
+        if not wait:
+            click.echo(
+                f"It then goes on by itself. For the answer: edrid runs {following.id} --wait", err=True
+            )
+            break
+    transcript.finish(following.run)
     return exit_for(following.run)
+
+
+def abandon(following: Following, transcript: Transcript) -> None:
+    """Cancel the run, if it got as far as starting."""
+    transcript.end_text()
+    if following.id is not None:
+        transcript.finish(following.cancel())
 
 
 def _prompt(prompt: str, files: Sequence[Path]) -> str | list[str | Json]:
@@ -97,11 +117,3 @@ def _attachment(path: Path) -> Json:
         "media_type": media_type if media_type and not compression else "application/octet-stream",
         "data": base64.b64encode(path.read_bytes()).decode(),
     }
-
-
-def _explain_wait(following: Following) -> None:
-    behind = f"queued behind {line(following.blocker['id'])}, which is " if following.blocker else ""
-    note(f"The run {following.id} is {behind}paused until someone decides:", "yellow")
-    for approval in (following.blocker or following.run)["approvals"]:
-        click.echo(f"\n{describe(approval)}\n\n{how_to_decide(approval)}", err=True)
-    click.echo(f"\nIt then goes on by itself. For the answer: edrid runs {following.id} --wait", err=True)

@@ -1,21 +1,23 @@
 """A run as a person reads it: the answer on stdout, and how it came about on stderr."""
 
 import json
+import sys
 from contextlib import suppress
 from typing import Any
 
-import click
-
 from edrid.cli.client import Event, Json
-from edrid.cli.terminal import as_json, brief, indented, line, local_time, note, prose, write
+from edrid.cli.terminal import as_json, brief, line, note, print_json, prose, write
 
 
 class Transcript:
-    """With `live`, text is printed as it comes. Otherwise stdout gets the answer alone, once it is final."""
+    """With `live`, text is printed as it comes. That is the default only on a terminal, because text may turn
+    out not to be the answer, and a pipe cannot take it back.
+    """
 
-    def __init__(self, *, live: bool, quiet: bool = False) -> None:
-        self._live = live
-        self._quiet = quiet
+    def __init__(self, *, for_scripts: bool, live: bool | None = None, quiet: bool = False) -> None:
+        self._for_scripts = for_scripts
+        self._live = not for_scripts and (sys.stdout.isatty() if live is None else live)
+        self._quiet = quiet or for_scripts
         self._deltas: list[str] = []
 
     def show(self, event: Event) -> None:
@@ -28,12 +30,14 @@ class Transcript:
             case "reset":
                 if self.end_text() and self._live:
                     note("The text above is void, and the model starts it again.", "yellow")
+            case "lost":
+                gap = "\n" if self._live and self._deltas else ""
+                note(f"{gap}The connection is lost. Rejoining the run…", "yellow")
             case "tool_call":
                 if (said := self.end_text()) and not self._live:
                     self._aside(prose(said))
                 self._aside(f"→ {line(data['name'])} {brief(data['args'])}")
             case "tool_result":
-                self.end_text()
                 self._aside(f"← {line(data['name'])} {brief(data['result'])}")
 
     def end_text(self) -> str:
@@ -45,7 +49,9 @@ class Transcript:
 
     def finish(self, run: Json) -> None:
         said = self.end_text()
-        if run["status"] == "succeeded":
+        if self._for_scripts:
+            print_json(run)
+        elif run["status"] == "succeeded":
             if not (self._live and _says(said, run["output"])):
                 write(answer(run["output"]))
         elif run["finished_at"]:
@@ -68,33 +74,7 @@ def answer(output: Any) -> str:
 
 
 def ending(run: Json) -> str:
+    """How a finished run ended."""
     if run["status"] == "failed":
         return f"The run {line(run['id'])} failed: {line(run['error']['message'])}"
-    return f"The run {line(run['id'])} " + (
-        "was cancelled." if run["status"] == "cancelled" else "succeeded."
-    )
-
-
-def describe(approval: Json) -> str:
-    """An approval, with its arguments in full."""
-    tool = click.style(line(approval["tool"]), bold=True)
-    rows = [f"run {line(approval['run_id'])}"]
-    if approval["status"] == "pending":
-        rows[0] += f", expires {local_time(approval['expires_at'])}"
-    if approval["kind"] == "recovery":
-        rows.append("A crash cut this call short, so it may have run already. Approving runs it again.")
-    rows.append(as_json(approval["args"], 2))
-    if approval["proposed_args"] is not None:
-        rows.append(f"edited from {as_json(approval['proposed_args'])}")
-    if approval["decided_by"]:
-        person = f" for {line(approval['decided_by_user'])}" if approval["decided_by_user"] else ""
-        rows.append(f"by {line(approval['decided_by'])}{person}, {local_time(approval['decided_at'])}")
-    if approval["reason"]:
-        rows.append(f"reason: {line(approval['reason'])}")
-    heading = f"{line(approval['id'])}  {line(approval['status'])}  {line(approval['agent'])} calls {tool}"
-    return "\n".join([heading, *map(indented, rows)])
-
-
-def how_to_decide(approval: Json) -> str:
-    name = line(approval["id"])
-    return f"  edrid approve {name}\n  edrid deny {name} --reason TEXT"
+    return f"The run {line(run['id'])} {'was cancelled' if run['status'] == 'cancelled' else 'succeeded'}."
