@@ -1,11 +1,14 @@
-"""The inspector's ingest rate, query times and memory, in CPU time: `python benchmarks/inspector.py`."""
+"""The inspector's ingest, queries, memory and page, in CPU time: `python benchmarks/inspector.py`."""
 
 import asyncio
 import resource
+import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import asynccontextmanager
 from itertools import islice
+from pathlib import Path
 from statistics import median
 from uuid import uuid4
 
@@ -23,6 +26,12 @@ from edrid.router import Router
 
 BATCH = 5000
 MESSAGES = [{"kind": "request", "parts": [{"part_kind": "user-prompt", "content": "word " * 80}]}] * 4
+WATCH_TASKS = """
+window.longest = 0;
+new PerformanceObserver((tasks) => {
+  longest = Math.max(longest, ...tasks.getEntries().map((task) => task.duration));
+}).observe({ type: "longtask" });
+"""
 TEN_TIMES = StoreLimits(max_runs=2560, max_actions=81920, max_bytes=160 * 2**20)
 
 
@@ -113,6 +122,52 @@ async def queries() -> None:
                 print(f"{type(query).__name__}, {stats.runs} runs of {steps + 1} actions: {taken:.2f} ms")
 
 
+async def dashboard() -> None:
+    """The share of the page's main thread that is in use, and its longest task (by the wall clock)."""
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from edrid.testing import serve  # only now, so that the memory figures are the inspector's own
+    from tests.inspector.chromium import chromium
+
+    with tempfile.TemporaryDirectory() as folder:
+        (config := Path(folder, "config.toml")).write_text('[agents.support]\nmodel = "test"')
+        async with serve(config) as daemon, chromium() as browser:
+            page = await browser.new_page()
+            await page.add_init_script(WATCH_TASKS)
+            metrics = await page.context.new_cdp_session(page)
+            await metrics.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+            async def busy() -> float:
+                answer = await metrics.send("Performance.getMetrics")
+                return next(each["value"] for each in answer["metrics"] if each["name"] == "TaskDuration")
+
+            async def watch(
+                label: str, view: str, stream: Iterator[AgentAction], key: str | None = None
+            ) -> None:
+                """Five seconds of 1,000 actions each."""
+                await page.goto(f"{daemon.url}/edri/agents#/{view}")
+                await asyncio.sleep(1)
+                await page.evaluate("longest = 0")
+                before, began = await busy(), time.monotonic()
+                for tick in range(1, 51):
+                    for action in islice(stream, 100):
+                        daemon.router.publish(action)
+                    if key:
+                        await page.keyboard.press(key)
+                    await asyncio.sleep(max(0, began + tick / 10 - time.monotonic()))
+                share = (await busy() - before) / (time.monotonic() - began)
+                longest = await page.evaluate("Math.round(longest) || 'under 50'")
+                print(f"page, {label}: {share:.0%} busy, longest task {longest} ms")
+
+            await watch("list at 100 runs/s", "runs", actions())
+            await watch("overview at 100 runs/s", "overview", actions())
+            root = next(long_run := actions(steps=1999))
+            daemon.router.publish(root)
+            view = f"run?id={root.action_id}"
+            await watch("a run growing to 2,000 actions", view, islice(long_run, 3999))
+            await watch("stepping through it, 10 keys/s", view, iter(()), "j")
+            assert await page.get_by_text("2,000").is_visible()
+
+
 if __name__ == "__main__":
-    for part in (memory, rates, queries):
+    for part in (memory, rates, queries, dashboard):
         asyncio.run(part())

@@ -51,6 +51,8 @@ def add_action(run: RunState, event: AgentAction) -> ActionState:
     action = run.actions[event.action_id] = ActionState(
         event.action_id, run.root_action_id, parent, event.namespace, event.operation
     )
+    if event.action_id == run.root_action_id:
+        run.root = action
     if run.missing_parents:
         run.missing_parents.discard(event.action_id)
     if parent is not None and not run.truncated and parent not in run.actions:

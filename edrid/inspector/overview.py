@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from math import ceil
 from typing import Any
 
-from edrid.audit import AgentActionNamespace, AgentActionOperation
+from edrid.audit import AgentActionNamespace, AgentActionOperation, AgentActionOutcome
 from edrid.inspector.events import AgentInspectorOverviewResponse
 from edrid.inspector.state import FAILURES, AttemptState, RunState
 from edrid.inspector.views import Json, duration
@@ -60,11 +60,14 @@ def _spent(attempt: AttemptState) -> dict[str, float]:
 
 
 def _tool_attempts(run: RunState) -> Iterator[tuple[str | None, AttemptState]]:
-    """Each execution, and each call that never got that far because its arguments were refused."""
+    """Each execution that really ran, and each call whose arguments were refused."""
     for action in run.actions.values():
         if action.namespace == AgentActionNamespace.TOOL:
             for attempt in action.attempts.values():
-                if action.operation == AgentActionOperation.EXECUTE or attempt.failed:
+                ran = attempt.outcome is not AgentActionOutcome.DEFERRED and not attempt.metadata.get(
+                    "replayed"
+                )
+                if ran and (action.operation == AgentActionOperation.EXECUTE or attempt.failed):
                     yield action.name, attempt
 
 

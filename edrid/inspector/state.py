@@ -140,15 +140,15 @@ class RunState(Struct, gc=False):
     first_action_at: datetime = _NEVER
     """The earliest time on any of its events. The listing is ordered and filtered by it."""
     # Kept up as events arrive, so that a summary costs the same however long the run is.
+    root: ActionState | None = None
     failures: int = 0
     half_seen_attempts: int = 0
     missing_parents: set[UUID] = set()
     forgotten_until: datetime | None = None
     """The latest time on the events of actions that were trimmed. It keeps a replay from reviving them."""
 
-    @property
-    def root(self) -> ActionState | None:
-        return self.actions.get(self.root_action_id)
+    def __post_init__(self) -> None:
+        self.root = self.actions.get(self.root_action_id)
 
     @property
     def completed(self) -> bool:

@@ -82,6 +82,7 @@ def node(run: RunState, action: ActionState) -> Json:
     """An action without its content or its children."""
     started_at, ended_at, seconds = _span(action)
     parent = action.parent_action_id
+    attempts = [_attempt(action.attempts[number]) for number in sorted(action.attempts)]
     return {
         "action_id": action.action_id,
         "parent_action_id": parent,
@@ -92,11 +93,11 @@ def node(run: RunState, action: ActionState) -> Json:
         "model": action.model,
         "provider": action.provider,
         "metadata": action.metadata,
-        "outcome": action.latest.outcome,
+        "outcome": attempts[-1]["outcome"],
         "started_at": started_at,
         "ended_at": ended_at,
         "duration": seconds,
-        "attempts": [_attempt(action.attempts[number]) for number in sorted(action.attempts)],
+        "attempts": attempts,
         "start_missing": action.start_missing,
         "terminal_missing": action.terminal_missing,
         "parent_missing": parent is not None and parent not in run.actions,
@@ -160,6 +161,7 @@ def related(run: RunState, runs: Iterable[RunState]) -> list[Json]:
             {
                 "relation": relation,
                 "root_action_id": other.root_action_id,
+                "edri_event_id": other.edri_event_id,
                 "agent": other.agent,
                 "outcome": other.outcome,
                 "first_action_at": other.first_action_at,

@@ -31,7 +31,7 @@ include_model_requests = true
 """
 
 refunds = []
-gates = []
+lingering, gate = asyncio.Event(), asyncio.Event()
 
 
 async def respond(messages, info):
@@ -53,9 +53,8 @@ async def explode(reason: str) -> str:
 
 
 async def linger() -> str:
-    """Returns when the test sets the last of `gates`."""
-    gates.append(asyncio.Event())
-    await gates[-1].wait()
+    lingering.set()
+    await gate.wait()
     return "released"
 
 

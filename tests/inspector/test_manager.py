@@ -246,6 +246,8 @@ async def test_the_overview_adds_up_runs_tools_and_models(start):
         spent = {"usage": {"input_tokens": 10, "output_tokens": 1}, "metadata": {"cost": 0.25}}
         await inspector.see([trace.start(), *trace.step("model.request", model="m", **spent)])
         await inspector.see(trace.step("tool.validate", name="lookup"))
+        await inspector.see(trace.step(name="lookup", outcome="deferred"))
+        await inspector.see(trace.step(name="lookup", metadata={"replayed": True}))
         await inspector.see(trace.step(name="lookup", seconds=n, outcome="error" if n <= 5 else "success"))
         await inspector.see([trace.end(seconds=n, outcome="timeout" if n <= 2 else "success", **spent)])
     await inspector.see([Trace("notes").start()])

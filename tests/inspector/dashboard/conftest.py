@@ -1,3 +1,4 @@
+import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
@@ -26,7 +27,7 @@ async def visit(browser, tmp_path):
     """`daemon, page = await visit("#/runs")`. Script errors, CSP reports and foreign requests fail."""
     faults = []
     shop.refunds.clear()
-    shop.gates.clear()
+    shop.lingering, shop.gate = asyncio.Event(), asyncio.Event()
     async with AsyncExitStack() as stack:
         stack.enter_context(capture_logs())
 

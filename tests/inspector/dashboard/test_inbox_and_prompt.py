@@ -71,7 +71,7 @@ async def test_an_edit_is_checked_kept_while_others_arrive_and_run_exactly(visit
     await approve.click()
     await output_of(daemon, run)
     assert shop.refunds == [("A1", 2**53 + 3)]
-    await expect(card).to_have_text(re.compile("Asked for.*993.*Approved as.*995", re.DOTALL))
+    await expect(card).to_have_text(re.compile("995.*had asked for.*993", re.DOTALL))
 
 
 async def test_a_card_shows_what_became_of_it_elsewhere(visit):
@@ -88,11 +88,28 @@ async def test_a_card_shows_what_became_of_it_elsewhere(visit):
     await expect(cards.get_by_role("button")).to_have_count(0)
 
 
+async def test_a_long_inbox_is_counted_in_full_and_shown_a_page_at_a_time(visit):
+    daemon, page = await visit("#/overview", audit="off")
+    await asyncio.gather(*(ask_refund(daemon) for _ in range(51)))
+    await page.get_by_role("link", name="Approvals 51").click()
+    await expect(page.get_by_role("article")).to_have_count(50)
+    await page.get_by_role("button", name="Show more").click()
+    await expect(page.get_by_role("article")).to_have_count(51)
+
+
+async def test_a_call_in_doubt_warns_that_it_may_have_run(visit):
+    daemon, page = await visit("#/approvals")
+    await daemon.run("support", "linger {}", mode="background")
+    await shop.lingering.wait()
+    await daemon.restart()
+    await expect(page.get_by_role("article")).to_contain_text("This call may already have run.")
+
+
 async def test_a_prompt_shows_its_run_as_it_happens_and_the_conversation_continues(visit):
     _, page = await visit("#/prompt?agent=support")
     await send(page, "linger {}")
     await expect(page.get_by_role("treeitem").last).to_contain_text("toollinger")
-    shop.gates[-1].set()
+    shop.gate.set()
     await expect(page.get_by_text("done: released")).to_be_visible()
     await send(page, "thanks")
     await expect(page.get_by_text("turn 3: thanks")).to_be_visible()
@@ -120,3 +137,5 @@ async def test_a_prompt_follows_its_run_through_an_approval_a_failure_and_a_canc
     await send(page, "linger {}")
     await page.get_by_role("button", name="Cancel").click()
     await expect(page.locator(".turn").last).to_contain_text("Cancelled")
+    await page.get_by_role("link", name="Runs").click()
+    await expect(page.locator("td.state")).to_contain_text(["Failed", "Succeeded", "Resumed"])

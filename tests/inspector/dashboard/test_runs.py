@@ -101,7 +101,7 @@ async def test_a_waterfall_grows_live_and_messages_read_as_a_conversation(visit)
     actions, heading = page.get_by_role("treeitem"), page.locator(".run-header")
     await expect(actions).to_contain_text(["support", "model", "validatelinger", "toollinger"])
     await expect(heading).to_contain_text("Running")
-    shop.gates[-1].set()
+    shop.gate.set()
     await expect(heading).to_contain_text("Succeeded")
     await expect(actions).to_have_count(5)
 
@@ -193,6 +193,29 @@ async def test_a_long_run_is_drawn_in_part_and_walked_by_keyboard(visit):
     await expect(page.get_by_role("treeitem")).to_have_count(1)
     await page.keyboard.press("Escape")
     await expect(page.locator(ROWS)).to_have_count(1)
+
+
+async def test_a_burst_too_large_for_the_socket_leaves_no_gap(visit):
+    daemon, page = await visit()
+    trace = Trace()
+    publish(daemon, [trace.start()])
+    await open_run(page, trace)
+    await expect(page.get_by_role("treeitem")).to_have_count(1)
+    publish(daemon, [*(event for _ in range(2999) for event in trace.step()), trace.end()])
+    await expect(page.locator(".run-header")).to_contain_text(re.compile("Succeeded.*Actions3,000"))
+    await expect(page.locator(".canvas")).to_have_css("height", f"{3000 * 30}px")
+
+
+async def test_a_long_history_folds_and_whatever_a_redactor_left_is_shown(visit):
+    daemon, page = await visit()
+    trace = Trace()
+    said = [{"parts": [{"part_kind": "user-prompt", "content": f"said {n}"}]} for n in range(9)]
+    odd = [None, {"parts": ["<truncated>", {"part_kind": "text"}, {"id": "kept"}]}]
+    publish(daemon, trace.step("model.request", request=said + odd, response_data="<redaction-failed>"))
+    await open_run(page, trace)
+    for text in ("7 earlier messages", "said 7", "Cut here", '"kept"', "redactor raised"):
+        await expect(page.get_by_text(text)).to_be_visible()
+    await expect(page.get_by_text("said 6")).to_be_hidden()
 
 
 async def test_the_overview_charts_an_agent_and_admits_to_evicted_runs(visit):

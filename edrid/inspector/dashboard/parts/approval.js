@@ -47,6 +47,7 @@ export class ApprovalCard {
     const { tool, agent, run_id, kind, args, proposed_args, created_at, expires_at } = approval;
     const pending = approval.status === "pending";
     const shown = h("div", json(args));
+    this.element.style.minHeight = `${this.element.getBoundingClientRect().height}px`; // or those below would move up
     const hadFocus = this.element.contains(document.activeElement);
     fill(
       set(this.element, { "data-status": approval.status, "aria-label": `${tool} for ${agent}` }),
@@ -66,8 +67,9 @@ export class ApprovalCard {
           "This call may already have run.",
           "It started and left no result. Approving runs it again.",
         ),
-      proposed_args && [h("h3", "Asked for"), json(proposed_args), h("h3", "Approved as")],
       shown,
+      proposed_args &&
+        h("details.earlier", h("summary", "Edited. The model had asked for…"), json(proposed_args)),
       pending ? this.#controls(shown) : outcome(approval),
       this.#problem,
     );

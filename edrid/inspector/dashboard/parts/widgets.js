@@ -31,8 +31,15 @@ export const brand = () =>
 
 export const isRunning = (run) => !run.completed && Boolean(run.started_at);
 
-/** A run whose root action was never seen may or may not be over. */
-export const runStatus = (run) => status(run.outcome ?? (isRunning(run) ? "running" : "unknown"));
+/** A pause reads "Resumed" if `others` holds a later leg. A run whose root was never seen may or may not be over. */
+export function runStatus(run, others) {
+  const isLaterLeg = (other) =>
+    other.edri_event_id === run.edri_event_id &&
+    other.agent === run.agent &&
+    seconds(other.first_action_at) > seconds(run.first_action_at);
+  if (run.outcome === "deferred" && run.edri_event_id && others.some(isLaterLeg)) return status("resumed");
+  return status(run.outcome ?? (isRunning(run) ? "running" : "unknown"));
+}
 
 export const runDuration = (run, now) =>
   isRunning(run) ? Math.max(0, now - seconds(run.started_at)) : run.duration;
@@ -64,6 +71,7 @@ export function agentChoice({ daemon, params, signal }) {
   const draw = (stats) => {
     const chosen = select.options.length ? select.value : (params.agent ?? "");
     const names = new Set([chosen, ...(stats?.agents ?? []), ...Object.keys(stats?.policies ?? {}), ""]);
+    if (names.size === select.options.length) return; // leave an open menu alone
     const option = (name) => h("option", { value: name, "data-key": name }, name || "All agents");
     patch(select, [...names].sort().map(option)).value = chosen;
   };

@@ -12,13 +12,13 @@ import { json } from "../parts/values.js";
 import { Waterfall } from "../parts/waterfall.js";
 import { status } from "../parts/widgets.js";
 
-const ENDED = ["succeeded", "failed", "cancelled"];
+const hasEnded = (run) => ["succeeded", "failed", "cancelled"].includes(run.status);
 
 /** The conversation so far, as `{prompt, run}`. It outlives the view, since its runs may need a visit elsewhere. */
 const exchanges = [];
 
-function exchange({ prompt, run }, { daemon, refused }) {
-  const cancel = () => http("POST", `/v1/runs/${run.id}/cancel`, { body: "{}" }).catch(refused);
+function exchange(current, daemon, cancel) {
+  const { prompt, run } = current;
   const waitingFor = run.approvals.map((approval) => approval.tool).join(", ");
   return h(
     "div.conversation",
@@ -29,7 +29,7 @@ function exchange({ prompt, run }, { daemon, refused }) {
       [
         run.agent,
         status(run.status),
-        !ENDED.includes(run.status) && h("button.link", { onclick: cancel }, "Cancel"),
+        !hasEnded(run) && h("button.link", { onclick: () => cancel(current) }, "Cancel"),
       ],
       run.status === "succeeded" &&
         (typeof run.output === "string" ? h("p.prose", run.output) : json(run.output)),
@@ -106,29 +106,42 @@ export function promptView({ daemon, params, signal }) {
   const problem = h("div", { role: "alert" });
   const pane = h("div.stack");
   const refused = (error) => fill(problem, notice("bad", error.message));
-  let following = new AbortController();
+  let watching = new AbortController();
+  let events = null;
 
   const draw = () =>
     patch(
       thread,
-      exchanges.map((each) => exchange(each, { daemon, refused })),
+      exchanges.map((each) => exchange(each, daemon, cancel)),
     );
 
-  function follow(current) {
-    if (ENDED.includes(current.run.status)) return;
-    const events = new EventSource(`/v1/runs/${current.run.id}/events`);
-    signal.addEventListener("abort", () => events.close());
-    events.addEventListener("status", ({ data }) => {
-      current.run = parse(data);
-      if (ENDED.includes(current.run.status)) events.close();
-      draw();
-    });
+  function learn(current, run) {
+    current.run = run;
+    if (hasEnded(run)) followNext();
+    draw();
+  }
+
+  function cancel(current) {
+    http("POST", `/v1/runs/${current.run.id}/cancel`, { body: "{}" }).then(
+      (run) => learn(current, run),
+      refused,
+    );
+  }
+
+  /** A conversation's runs take turns, so one stream is enough, and a browser allows only a few. */
+  function followNext() {
+    events?.close();
+    const current = exchanges.find(({ run }) => !hasEnded(run));
+    if (!current || signal.aborted) return;
+    events = new EventSource(`/v1/runs/${current.run.id}/events`);
+    events.addEventListener("status", ({ data }) => learn(current, parse(data)));
   }
 
   function showLatest() {
-    following.abort();
-    following = new AbortController();
-    watch({ daemon, signal: AbortSignal.any([signal, following.signal]) }, exchanges.at(-1)?.run.id, pane);
+    watching.abort();
+    watching = new AbortController();
+    watch({ daemon, signal: AbortSignal.any([signal, watching.signal]) }, exchanges.at(-1)?.run.id, pane);
+    followNext();
     draw();
   }
 
@@ -150,7 +163,6 @@ export function promptView({ daemon, params, signal }) {
       if (signal.aborted) return;
       text.value = "";
       fill(problem);
-      follow(exchanges.at(-1));
       showLatest();
       form.scrollIntoView({ block: "nearest" });
     } catch (error) {
@@ -196,7 +208,8 @@ export function promptView({ daemon, params, signal }) {
   );
   daemon.socket.addEventListener("change", listAgents, { signal });
   listAgents();
-  exchanges.forEach(follow);
+  daemon.socket.addEventListener("change", followNext, { signal });
+  signal.addEventListener("abort", followNext);
   showLatest();
   return h("section.prompt", h("h1.unseen", "Prompt"), h("div.stack", thread, problem, form), pane);
 }

@@ -13,7 +13,7 @@ import { Waterfall } from "../parts/waterfall.js";
 import { figure, isRunning, runDuration, runStatus, status } from "../parts/widgets.js";
 import { lastListing } from "./runs.js";
 
-const RELATIONS = { parent: "Started by", child: "Started", sibling: "Same run or event" };
+const RELATIONS = { parent: "Parent run", child: "Child runs", sibling: "Same run or event" };
 const MOST_LINKS = 12;
 
 function runLinks(links, run) {
@@ -84,14 +84,14 @@ function gaps({ run, related, state }) {
   ];
 }
 
-function heading(run, now) {
+function heading({ run, related }, now) {
   return h(
     "header.run-header",
     h(
       "div.title",
       h("a", { href: lastListing, "data-back": true }, "Runs"),
       h("h1", run.agent ?? "unnamed"),
-      runStatus(run),
+      runStatus(run, related),
     ),
     h(
       "dl.figures",
@@ -161,7 +161,7 @@ export function runView(context) {
     const { run, related } = feed;
     patch(
       top,
-      heading(run, daemon.now()),
+      heading(feed, daemon.now()),
       verdict(feed, choose, waterfall),
       gaps(feed),
       runLinks(related, run),

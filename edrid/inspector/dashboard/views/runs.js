@@ -25,7 +25,7 @@ const COLUMNS = [
 /** The list as it was last filtered and paged, for coming back to. */
 export let lastListing = href("runs");
 
-function row(run, now, longest) {
+function row(run, runs, now, longest) {
   const recovered = run.failed && !isFailure(run.outcome);
   const took = runDuration(run, now);
   const link = { href: href("run", { id: run.root_action_id }), "data-step": true };
@@ -33,7 +33,7 @@ function row(run, now, longest) {
     "data-key": run.root_action_id,
     "data-forgotten": run.forgotten,
     cells: [
-      runStatus(run),
+      runStatus(run, runs),
       [
         h("a.row-link", link, run.agent ?? "unnamed"),
         h("span.id.wide", (run.edri_event_id ?? run.root_action_id).slice(0, 8)),
@@ -136,7 +136,7 @@ export function runsView(context) {
       runs.length > 0 &&
       table(
         COLUMNS,
-        runs.map((run) => row(run, now, longest)),
+        runs.map((run) => row(run, runs, now, longest)),
       );
     patch(list, rows || blindSpot(daemon) || ((shown || problem) && nothing()));
     patch(footer, h("span.muted", daemon.stats && retention(daemon.stats)), runs.length > 0 && pager());
