@@ -28,6 +28,7 @@ def load(path: Path) -> Config:
     folder = path.absolute().parent
     config = convert(substitute(table, folder), Config, "")
     config.folder = folder
+    config.server.database = config.server.database or None
     config.server.state_dir = folder / config.server.state_dir
     if config.audit.file:
         config.audit.file = folder / config.audit.file

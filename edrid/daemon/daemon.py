@@ -91,14 +91,13 @@ class Daemon:
             await stack.enter_async_context(self.runs.database)
             for _, component in self._own:
                 await stack.enter_async_context(self.router.running(component))
-            await self.runs.scheduler.recover()
             if self._lifespan:
                 self.host.resources = await _enter(stack, "server.lifespan", self._lifespan)
             for connection in self.host.mcp.values():
                 await stack.enter_async_context(connection)
             for key, component in self._application:
                 await _enter(stack, key, partial(self.router.running, component))
-            self.runs.scheduler.open()
+            await self.runs.scheduler.recover()
             await stack.enter_async_context(serving(self.web, listener, server))
             stack.enter_context(self.watchdog)
             stack.push_async_callback(self._drain)

@@ -18,9 +18,12 @@ class Deadline:
     def __init__(self, seconds: float | None) -> None:
         self._left = seconds
         self._holds = 0
+        self._timeout = asyncio.Timeout(None)
 
     async def __aenter__(self) -> Self:
-        self._timeout = await asyncio.timeout(self._left).__aenter__()
+        await self._timeout.__aenter__()
+        if self._left is not None:
+            self._timeout.reschedule(asyncio.get_running_loop().time() + self._left)
         self._token = _enclosing.set((*_enclosing.get(), self))
         self._open = True
         return self

@@ -7,7 +7,6 @@ from functools import partial
 
 import msgspec
 
-from edrid.agents import Host
 from edrid.agents.lifecycle import causing_action_id
 from edrid.encoding import convert, encode, public_fields
 from edrid.errors import Conflict, Invalid, Overloaded, TooLarge, Unavailable
@@ -16,7 +15,8 @@ from edrid.runs.entries import Accepted, Status
 from edrid.runs.journal import current_call
 from edrid.runs.run import StartRun, Usage
 from edrid.runs.scheduler import Scheduler
-from edrid.runs.store import Database, Row, RunStore, Transaction, new_id
+from edrid.runs.services import Services
+from edrid.runs.store import Row, Transaction, new_id
 from edrid.runs.store.journals import insert_entries, replace_messages
 from edrid.runs.store.rows import count, run_row, unfinished_in
 
@@ -27,10 +27,10 @@ _NO_USAGE = encode(Usage())
 
 
 class Admission:
-    def __init__(self, host: Host, database: Database, store: RunStore, scheduler: Scheduler) -> None:
-        self._host = host
-        self._database = database
-        self._store = store
+    def __init__(self, services: Services, scheduler: Scheduler) -> None:
+        self._host = services.host
+        self._database = services.database
+        self._store = services.store
         self._scheduler = scheduler
 
     async def accept(self, event: StartRun) -> Row:

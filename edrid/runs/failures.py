@@ -75,7 +75,8 @@ def refusal(error: BaseException) -> str | None:
     status = error.status_code if isinstance(error, library.ModelHTTPError) else None
     if isinstance(error, library.ModelContextWindowExceededError) or status == 413:
         return "too-long"
-    if status in (400, 415, 422) or not isinstance(error, library.AgentRunError | EdridError):
+    refused = status in (400, 415, 422) or isinstance(error, library.ModelFeatureUnsupportedError)
+    if refused or not isinstance(error, library.AgentRunError | EdridError):
         return "content"
     return None
 

@@ -65,19 +65,20 @@ current_call: ContextVar[ToolCallSite | None] = ContextVar("edrid.call", default
 
 
 class Journal(Gates):
-    def __init__(self, agent: HostedAgent, recorder: Recorder, narrator: Narrator) -> None:
+    def __init__(
+        self, agent: HostedAgent, recorder: Recorder, narrator: Narrator, winding_down: asyncio.Event
+    ) -> None:
         super().__init__(agent, recorder.row["id"])
         self.step = 0
         self.messages: list[ModelMessage] | None = None
         """The run's own list, once it has one."""
         self.questions: list[Question] = []
-        self.closing = False
-        """The daemon is about to stop, so only what is safe to repeat may start."""
         self.failures: dict[BaseException, str] = {}
         """Which tool raised what."""
         self.in_request = False
         self._recorder = recorder
         self._narrator = narrator
+        self._winding_down = winding_down
         self._parts: dict[str, ToolCallPart] = {}
         self._shown: set[str] = set()
         self._returned: dict[str, Returned] = {}
@@ -216,7 +217,7 @@ class Journal(Gates):
     async def attempt(
         self, ctx: RunContext[Any], call: Call, idempotent: bool, execute: Callable[[], Awaitable[Any]]
     ) -> Any:
-        if self.closing and not idempotent:
+        if self._winding_down.is_set() and not idempotent:
             await self._interrupt()
         position = list(self._parts).index(call.id) if call.id in self._parts else call.id
         token = current_call.set(ToolCallSite(self._recorder.row, f"{self.run_id}/{self.step}/{position}"))

@@ -8,7 +8,6 @@ from edrid.agents import Host
 from edrid.errors import NotFound, Unavailable
 from edrid.router import Caller, Manager, clocks_stopped
 from edrid.runs.admission import Admission
-from edrid.runs.execution import Services
 from edrid.runs.run import (
     AgentList,
     AgentSummary,
@@ -21,6 +20,7 @@ from edrid.runs.run import (
     StartRun,
 )
 from edrid.runs.scheduler import Scheduler
+from edrid.runs.services import Services
 from edrid.runs.store import Row, RunStore, Sqlite, persistently
 from edrid.runs.store.notices import Notices
 from edrid.runs.store.rows import as_run, awaits_a_person, is_held_up, run_row
@@ -34,8 +34,9 @@ class Runs(Manager):
         self.database = database = Sqlite(host.config.server.state_dir)
         self.store = RunStore(Notices(host.router))
         self.watchers = Watchers()
-        self.scheduler = Scheduler(Services(host, database, self.store, self.watchers))
-        self._admission = Admission(host, database, self.store, self.scheduler)
+        services = Services(host, database, self.store, self.watchers)
+        self.scheduler = Scheduler(services)
+        self.admission = Admission(services, self.scheduler)
         database.listeners.append(self.watchers.wake)
 
     async def solve_req_list_agents(self, event: ListAgents) -> AgentList:
@@ -48,7 +49,7 @@ class Runs(Manager):
 
     async def solve_req_start(self, event: StartRun) -> Run:
         """In `wait` mode a client is answered when the run pauses, and code only when it ends."""
-        row = await self._admission.accept(event)
+        row = await self.admission.accept(event)
         if event.mode == "wait":
             row = await self.wait(row["id"], until_paused=event._caller.outside)
         return await as_run(self.database, row)

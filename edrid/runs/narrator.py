@@ -49,6 +49,3 @@ class Narrator:
         draft, self.draft = self.draft, None
         if text := "".join(part.content for part in response.parts if isinstance(part, TextPart)):
             self._recorder.add(Text(text, draft.token if draft and text.startswith(draft.read()) else None))
-
-    def close(self) -> None:
-        self._watchers.drafts.pop(self._run_id, None)

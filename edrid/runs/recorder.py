@@ -9,19 +9,20 @@ from pydantic_ai import ModelMessage, RunUsage
 from edrid.runs.entries import Entry
 from edrid.runs.history import History
 from edrid.runs.run import Usage
-from edrid.runs.store import Database, Progress, Row, RunStore, persistently
+from edrid.runs.services import Services
+from edrid.runs.store import Progress, Row, persistently
 from edrid.runs.store.rows import decode_usage
 
 
 class Recorder:
-    def __init__(self, database: Database, store: RunStore, row: Row, history: History) -> None:
+    def __init__(self, services: Services, row: Row, history: History, elapsed: Callable[[], float]) -> None:
         self.row = row
         self.history = history
         self.position: int = row["entries"]
         """Of the last entry written."""
-        self.elapsed: Callable[[], float] = lambda: row["elapsed"]
-        self._database = database
-        self._store = store
+        self._elapsed = elapsed
+        self._database = services.database
+        self._store = services.store
         self._pending = Progress(decode_usage(row["usage"]), row["elapsed"])
         self._writing: asyncio.Task[None] | None = None
 
@@ -64,7 +65,7 @@ class Recorder:
 
     def _take(self) -> Progress:
         progress, self._pending = self._pending, Progress(self._pending.usage, 0)
-        progress.elapsed = self.elapsed()
+        progress.elapsed = self._elapsed()
         return progress
 
     async def _write(self) -> None:

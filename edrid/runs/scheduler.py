@@ -3,19 +3,36 @@
 import asyncio
 import math
 from collections import deque
+from contextlib import nullcontext
 from contextvars import copy_context
 from functools import partial
+from typing import NamedTuple
 
 import structlog
 
-from edrid.runs.execution import Execution, Opening, Services, removed
+from edrid.runs import crashes
+from edrid.runs.execution import Execution
 from edrid.runs.run import RunError
+from edrid.runs.services import Services
 from edrid.runs.store import Ending, Row, Transaction, persistently
 from edrid.runs.store.journals import locked
-from edrid.runs.store.rows import unfinished_in
-from edrid.runs.store.runs import MOST_CRASHES
+from edrid.runs.store.rows import entries_of, unfinished_in
+from edrid.runs.store.runs import agent_removed
+from edrid.runs.turn import Opening
 
 log = structlog.get_logger()
+
+
+class Ticket(NamedTuple):
+    """As much of a run as the queue keeps."""
+
+    id: str
+    depth: int
+    blame: int
+
+    @classmethod
+    def of(cls, row: Row) -> "Ticket":
+        return cls(row["id"], row["depth"], row["blame"])
 
 
 class Scheduler:
@@ -28,13 +45,11 @@ class Scheduler:
         self._context = copy_context()
         """Runs start from the daemon's context, not from that of whoever asked for them."""
         self._slots_taken = 0
-        self._ready: deque[tuple[str, bool]] = deque()
+        self._ready: deque[Ticket] = deque()
         self._executions: dict[asyncio.Task[None], Execution] = {}
         self._by_run: dict[str, Execution] = {}
-        self._opened = asyncio.Event()
         self._winding_down = False
-        self._last_try = asyncio.Lock()
-        """Runs on their last try take turns, so that only the one that kills the process pays for it."""
+        self._last_tries = crashes.LastTries()
         services.store.offer = self.offer
         services.database.listeners.append(self._hear)
 
@@ -57,51 +72,48 @@ class Scheduler:
         return True
 
     async def start(self, tx: Transaction, row: Row, opening: Opening | None) -> None:
-        tx.after_commit.append(
-            partial(self._launch, row["id"], row["parent"] is None, row=row, opening=opening)
-        )
+        tx.after_commit.append(partial(self._launch, Ticket.of(row), row, opening))
 
     async def offer(self, tx: Transaction, row: Row) -> None:
-        tx.after_commit.append(partial(self._enqueue, row))
+        tx.after_commit.append(partial(self._enqueue, Ticket.of(row)))
 
     async def recover(self) -> None:
         """Pick up every run that the last daemon left unfinished."""
-        database, agents = self._services.database, self._services.host.agents
+        database, store, agents = self._services.database, self._services.store, self._services.host.agents
+        await database.write(
+            lambda tx: store.approvals.withdraw(tx, "status = 'pending' AND holder IS NOT NULL")
+        )
         rows = await database.all(
             "SELECT id, agent, status FROM runs WHERE status IN ('queued', 'running', 'paused') ORDER BY id"
         )
-        await database.write(
-            lambda tx: self._services.store.approvals.withdraw(
-                tx, "status = 'pending' AND holder IS NOT NULL"
-            )
-        )
-        left = [row["id"] for row in rows if row["status"] != "paused" or row["agent"] not in agents]
-        await database.write(partial(self._recover, left))
-        if left:
-            log.info("picked up unfinished runs", count=len(left))
+        rows = [row for row in rows if row["status"] != "paused" or row["agent"] not in agents]
+        running = {
+            row["id"]: await entries_of(database, row["id"]) for row in rows if row["status"] == "running"
+        }
+        await database.write(partial(self._recover, [row["id"] for row in rows], crashes.blame(running)))
+        if rows:
+            log.info("picked up unfinished runs", count=len(rows))
 
-    async def _recover(self, run_ids: list[str], tx: Transaction) -> None:
+    async def _recover(self, run_ids: list[str], blame: dict[str, int], tx: Transaction) -> None:
         store = self._services.store
         for run_id in run_ids:
             row = await locked(tx, run_id)
-            if row is None or row["finished_at"] is not None:
+            if row is None or row["finished_at"] is not None or run_id in self._by_run:
                 continue
             if row["agent"] not in self._services.host.agents:
-                await store.finish(tx, row, removed(row["agent"]))
-            elif row["status"] == "running":
-                await store.recover(tx, row)
+                await store.finish(tx, row, agent_removed(row["agent"]))
+            elif run_id in blame:
+                await store.recover(tx, row, blame[run_id])
             elif (await unfinished_in(tx, row["conversation"], 1))[0]["id"] == run_id:
                 await self.offer(tx, row)
-
-    def open(self) -> None:
-        """Start executing. Until now runs only queue, as the application is not set up."""
-        self._opened.set()
 
     async def drain(self, wind_down_after: float) -> None:
         """Start no more runs, and return once none is in flight."""
         self.draining = True
         await self._settle(wind_down_after)
         self._winding_down = True
+        if self._executions:
+            log.info("only idempotent tools start from now on", runs=len(self._executions))
         for execution in self._executions.values():
             execution.wind_down()
         await self._settle(math.inf)
@@ -125,52 +137,43 @@ class Scheduler:
         if topic == "cancel" and (execution := self._by_run.get(run_id)):
             execution.cancel()
 
-    def _enqueue(self, row: Row) -> None:
-        on_last_try = row["crashes"] == MOST_CRASHES - 1
-        if row["parent"] is None:
-            self._ready.append((row["id"], on_last_try))
+    def _enqueue(self, ticket: Ticket) -> None:
+        if not ticket.depth:
+            self._ready.append(ticket)
             self._fill_slots()
         elif not self._winding_down:
-            self._launch(row["id"], holds_slot=False)
+            self._launch(ticket)
 
     def _fill_slots(self) -> None:
         while self._ready and not self.draining and self._slots_taken < self._server.max_running:
             self._slots_taken += 1
-            run_id, on_last_try = self._ready.popleft()
-            self._launch(run_id, holds_slot=True, on_last_try=on_last_try)
+            self._launch(self._ready.popleft())
 
     def _free_slot(self) -> None:
         self._slots_taken -= 1
         self._fill_slots()
 
-    def _launch(
-        self,
-        run_id: str,
-        holds_slot: bool,
-        *,
-        row: Row | None = None,
-        opening: Opening | None = None,
-        on_last_try: bool = False,
-    ) -> None:
+    def _launch(self, ticket: Ticket, row: Row | None = None, opening: Opening | None = None) -> None:
+        """With `row`, the run is claimed already."""
         execution = Execution(self._services)
         if self._winding_down:
             execution.wind_down()
         if row is not None:
-            self._by_run[run_id] = execution
+            self._by_run[ticket.id] = execution
 
         async def execute() -> None:
             try:
-                await self._opened.wait()
-                if on_last_try:
-                    async with self._last_try:
-                        await self._execute(execution, run_id, row, opening)
-                else:
-                    await self._execute(execution, run_id, row, opening)
+                async with (
+                    self._last_tries.turn(ticket.depth)
+                    if crashes.is_last_try(ticket.blame)
+                    else nullcontext()
+                ):
+                    await self._execute(execution, ticket.id, row, opening)
             finally:
                 del self._executions[task]
-                if self._by_run.get(run_id) is execution:
-                    del self._by_run[run_id]
-                if holds_slot:
+                if self._by_run.get(ticket.id) is execution:
+                    del self._by_run[ticket.id]
+                if not ticket.depth:
                     self._free_slot()
 
         task = asyncio.create_task(execute(), context=self._context.copy())
@@ -182,7 +185,7 @@ class Scheduler:
         database, store = self._services.database, self._services.store
 
         async def claim(tx: Transaction) -> Row | None:
-            if claimed := await store.claim(tx, run_id):
+            if claimed := None if self._winding_down else await store.claim(tx, run_id):
                 tx.after_commit.append(partial(self._by_run.__setitem__, run_id, execution))
             return claimed
 

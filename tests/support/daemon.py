@@ -15,7 +15,7 @@ import httpx2
 
 EDRID = str(Path(sys.executable).with_name("edrid"))
 ROOT = Path(__file__).parents[2]
-PATIENCE = 60
+PATIENCE = int(os.environ.get("TEST_PATIENCE", 60))
 
 
 def wait_for(condition, what="a condition"):

@@ -17,7 +17,7 @@ from pydantic_ai import ModelMessage
 
 from edrid.agents.questions import Question
 from edrid.encoding import encode
-from edrid.runs import history
+from edrid.runs import crashes, history
 from edrid.runs.entries import Entry, Responded, Returned, Status, current_step
 from edrid.runs.run import RunError, RunFinished, RunStatus, Usage
 from edrid.runs.store.approvals import ApprovalStore
@@ -25,8 +25,6 @@ from edrid.runs.store.database import Row, Transaction
 from edrid.runs.store.journals import append, insert_entries, locked, replace_messages
 from edrid.runs.store.notices import Notices
 from edrid.runs.store.rows import decode_usage, entries_of, messages_of, unfinished_in
-
-MOST_CRASHES = 3
 
 
 class LostRun(Exception):
@@ -53,7 +51,14 @@ class Ending:
     """As `history.closed` takes it."""
 
 
+Outcome = Ending | Sequence[Question] | None
+"""How an execution leaves its run: ended, paused on questions, or with None queued again."""
+
 CANCELLED = Ending("cancelled", RunError("cancelled", "The run was cancelled."))
+
+
+def agent_removed(agent: str) -> Ending:
+    return Ending("failed", RunError("agent-removed", f"This deployment no longer has the agent {agent!r}."))
 
 
 class RunStore:
@@ -77,7 +82,7 @@ class RunStore:
         """Write an execution's progress, and return the position of the journal's last entry."""
         advanced = any(isinstance(entry, Responded | Returned) for entry in progress.entries)
         fenced = await tx.one(
-            "UPDATE runs SET entries = entries + $3, usage = $4, elapsed = $5, crashes = crashes * $6"
+            "UPDATE runs SET entries = entries + $3, usage = $4, elapsed = $5, blame = blame * $6"
             " WHERE id = $1 AND epoch = $2 RETURNING entries",
             *(row["id"], row["epoch"], len(progress.entries), encode(progress.usage), progress.elapsed),
             int(not advanced),
@@ -96,10 +101,10 @@ class RunStore:
         tx: Transaction,
         claimed: Row,
         progress: Progress,
-        outcome: Ending | Sequence[Question] | None,
+        outcome: Outcome,
         approval_timeout: float = 0,
     ) -> None:
-        """An execution's last write: the run ends, pauses on questions, or with None is queued again."""
+        """An execution's last write."""
         row = await locked(tx, claimed["id"])
         await self.record(tx, claimed, progress)
         assert row is not None
@@ -126,17 +131,13 @@ class RunStore:
         if row["status"] == "paused" and not await tx.one(pending, row["id"]):
             await self.requeue(tx, row)
 
-    async def recover(self, tx: Transaction, row: Row) -> None:
-        """Take back a run whose daemon died while running it."""
-        await tx.all("UPDATE runs SET crashes = crashes + 1 WHERE id = $1", row["id"])
+    async def recover(self, tx: Transaction, row: Row, blame: int) -> None:
+        """Take back a run whose daemon died while running it. `blame` is its share, from `crashes.blame`."""
+        await tx.all("UPDATE runs SET blame = blame + $2 WHERE id = $1", row["id"], blame)
         if row["cancelling"]:
             await self.finish(tx, row, CANCELLED)
-        elif row["crashes"] + 1 >= MOST_CRASHES:
-            message = (
-                f"The daemon died {MOST_CRASHES} times at the same step of this run, so it was given up. "
-                "Look for a tool that crashes the process or uses up its memory."
-            )
-            await self.finish(tx, row, Ending("failed", RunError("crash-loop", message)))
+        elif row["blame"] + blame >= crashes.MOST_BLAME:
+            await self.finish(tx, row, Ending("failed", crashes.GIVEN_UP))
         else:
             await self.requeue(tx, row)
 

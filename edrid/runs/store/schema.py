@@ -45,7 +45,7 @@ MIGRATIONS = [
         epoch INTEGER NOT NULL,
         entries INTEGER NOT NULL DEFAULT 0,
         asked INTEGER NOT NULL DEFAULT 0,
-        crashes INTEGER NOT NULL DEFAULT 0,
+        blame INTEGER NOT NULL DEFAULT 0,
         cancelling INTEGER NOT NULL DEFAULT 0,
         elapsed DOUBLE PRECISION NOT NULL DEFAULT 0,
         created_at DOUBLE PRECISION NOT NULL,

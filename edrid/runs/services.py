@@ -1,0 +1,15 @@
+from dataclasses import dataclass
+
+from edrid.agents import Host
+from edrid.runs.store import Database, RunStore
+from edrid.runs.watchers import Watchers
+
+
+@dataclass(frozen=True)
+class Services:
+    """What the parts that accept, schedule and execute runs all work with."""
+
+    host: Host
+    database: Database
+    store: RunStore
+    watchers: Watchers
