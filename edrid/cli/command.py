@@ -1,6 +1,7 @@
 """What every client command shares: `--url`, `--json`, how it fails, and completion from the daemon."""
 
 import functools
+import io
 import os
 import re
 import sys
@@ -21,6 +22,8 @@ def client_command(function: Callable[..., Exit | None]) -> click.Command:
 
     @functools.wraps(function)
     def call(url: str, for_scripts: bool, **parameters: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             status = function(
                 Client(url, os.environ.get("EDRID_API_KEY", "")), for_scripts=for_scripts, **parameters
