@@ -24,6 +24,7 @@ from edrid.runs.chores import repeat
 from edrid.runs.fields import Name, moment
 from edrid.runs.manager import Runs
 from edrid.runs.run import StartRun
+from edrid.runs.services import Services
 from edrid.runs.store import Row, Transaction
 
 LOOK_SECONDS = 0.25
@@ -152,7 +153,7 @@ class _Claim(Admission):
     """Accepts a run only if the same transaction moves a schedule on from `last` to `tick`."""
 
     def __init__(self, runs: Runs, name: str, last: float, tick: float) -> None:
-        super().__init__(runs.host, runs.database, runs.store, runs.scheduler)
+        super().__init__(Services(runs.host, runs.database, runs.store, runs.watchers), runs.scheduler)
         self._move = (name, last, tick)
 
     async def _insert(self, request: Any, tx: Transaction) -> Row:
