@@ -42,14 +42,17 @@ class ModelAttempts:
         self._number = 0
         self._began = datetime.now(UTC)
         self._ended: datetime | None = None
+        self._cut_off = False
 
     def begin(self, model: Model) -> Model:
         """Start an attempt, and return the model that reports how it ends."""
         action = self._action
         if action.is_open and self._number != self.request.attempt:
-            self.failed(ResponseRejected(), self._ended)
+            # A request's own time limit reaches the model only as a cancellation.
+            self.failed(TimeoutError() if self._cut_off else ResponseRejected(), self._ended)
         if not action.is_open:
             self._number, self._began, self._ended = self.request.attempt, datetime.now(UTC), None
+            self._cut_off = False
             action.name = model.model_name
             action.model, action.provider = (
                 self._labels if model is self._run_model else (model.model_name, model.system)
@@ -63,6 +66,13 @@ class ModelAttempts:
         """The model is done. Hooks may yet reject its response, but take no part in the duration."""
         self._ended = datetime.now(UTC)
         self._action.response = response
+
+    def raised(self, error: BaseException) -> None:
+        """The model raised. What a cancellation meant becomes clear only from what comes next."""
+        if isinstance(error, Exception):
+            self.failed(error)
+        else:
+            self._ended, self._cut_off = datetime.now(UTC), True
 
     @contained
     def answered(self, response: ModelResponse) -> None:
@@ -129,8 +139,8 @@ class _Watched(WrapperModel):
     async def request(self, *args: Any, **kwargs: Any) -> ModelResponse:
         try:
             response = await self.wrapped.request(*args, **kwargs)
-        except Exception as error:
-            self._attempts.failed(error)
+        except BaseException as error:
+            self._attempts.raised(error)
             raise
         self._attempts.received(response)
         return response
@@ -140,7 +150,7 @@ class _Watched(WrapperModel):
         try:
             async with self.wrapped.request_stream(*args, **kwargs) as stream:
                 yield stream
-        except Exception as error:
-            self._attempts.failed(error)
+        except BaseException as error:
+            self._attempts.raised(error)
             raise
         self._attempts.received(stream.get())

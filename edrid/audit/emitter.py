@@ -38,7 +38,7 @@ def contained(observe: Callable[P, None]) -> Callable[P, None]:
 
 
 def _label(text: str | None) -> str | None:
-    return None if text is None else str(text)[:_MAX_LABEL].encode(errors="replace").decode()
+    return None if text is None else str(text)[:_MAX_LABEL].encode("utf-8", "replace").decode()
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,7 @@ Projection = Callable[[Any], Any]
 _MARKERS = (BINARY, CYCLE, REDACTION_FAILED, TOO_DEEP, TRUNCATED, UNSUPPORTED, WITHHELD)
 _DEFAULT_LIMITS = NormalizationLimits()
 _MAX_INTEGER_BITS = 1024  # past this, JSON readers overflow and writing the digits gets slow
+_FEW = 8
 _OTHER: Any = object()
 _NO_ROOM: Any = object()
 
@@ -95,6 +96,9 @@ def normalize(
         result = normalize(value[: -budget.values_left - 2 : -1], budget, project=project)
         return result[::-1] if type(result) is list else result
 
+    if type(value) is dict and (plain := _copy_if_plain(value, budget)) is not None:
+        return plain
+
     top: list[Any] = []
     # For each open container: the items still to copy, the copy, and the original.
     stack: list[tuple[Iterator[Any], Any, Any]] = [(iter((value,)), top, None)]
@@ -113,6 +117,27 @@ def normalize(
             stack.append(opened)
             ancestors.add(id(opened[2]))
     return top[0]
+
+
+def _copy_if_plain(value: dict[Any, Any], budget: NormalizationBudget) -> dict[str, Any] | None:
+    """A short cut for the metadata that nearly every action has: a few counts and ids that all fit."""
+    if len(value) >= min(budget.values_left, _FEW):
+        return None
+    value, size = value.copy(), 2
+    for key, item in value.items():
+        if type(key) is not str or not key.isascii():
+            return None
+        if type(item) is int and 0 <= item < 2**24:
+            size += len(key) + 8
+        elif type(item) is str and item.isascii():
+            size += len(key) + len(item)
+        else:
+            return None
+    if size > budget.bytes_left or size > budget.limits.max_string_characters:
+        return None
+    budget.bytes_left -= size
+    budget.values_left -= len(value) + 1
+    return value
 
 
 def _fill(

@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import fields
 from decimal import Decimal
 
+import httpx2
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import (
@@ -17,6 +18,7 @@ from pydantic_ai import (
     DeferredToolRequests,
     ModelResponse,
     ModelRetry,
+    NativeOutput,
     RequestUsage,
     RunUsage,
     TextPart,
@@ -36,7 +38,9 @@ from pydantic_ai.exceptions import (
 )
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.models.test import TestModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from edrid.agents.lifecycle import audit_hooks, observe_dispatch
 from edrid.audit import (
@@ -398,6 +402,20 @@ async def test_a_stream_that_fails_to_open_is_an_attempt():
     assert attempts(audit) == [("m", "error", 500), ("m", "success", None)]
 
 
+@pytest.mark.parametrize("setting", ["request_timeout", "first_event_timeout"])
+async def test_an_attempt_that_runs_out_of_time_is_a_timeout(setting):
+    async def answer(messages, info):
+        await hang()
+
+    async def chunks(messages, info):
+        yield await hang()
+
+    slow = FunctionModel(answer, stream_function=chunks, model_name="slow", settings={setting: 0.01})
+    agent, audit = Agent(slow, capabilities=[ModelFallback(TestModel())]), Audit()
+    await (audit.run(agent) if setting == "request_timeout" else by_events(agent, audit.hooks()))
+    assert attempts(audit) == [("slow", "timeout", None), ("test", "success", None)]
+
+
 async def test_a_rejected_response_is_an_attempt():
     def refused(response: ModelResponse) -> bool:
         return response.text == "bad"
@@ -594,3 +612,23 @@ async def test_the_audit_changes_no_result_and_no_exception(mode, redactor):
         with pytest.raises(KeyError) as raised:
             await audit.run(failing(error := KeyError("why")))
         assert raised.value is error and error.args == ("why",)
+
+
+@pytest.mark.parametrize("api", [OpenAIChatModel, OpenAIResponsesModel])
+@pytest.mark.parametrize("output_type", [Verdict, NativeOutput(Verdict)])
+async def test_a_provider_gets_the_same_bytes_with_the_audit_on(api, output_type):
+    sent = []
+
+    def refuse(request):
+        sent.append(request.content)
+        return httpx2.Response(400, json={})
+
+    async with httpx2.AsyncClient(transport=httpx2.MockTransport(refuse)) as client:
+        provider = OpenAIProvider(api_key="unused", http_client=client)
+        model = api("gpt-5", provider=provider, settings={"max_tokens": 9, "thinking": "low"})
+        agent = Agent(model, output_type=output_type, instructions="Be brief.", tools=[hang])
+        for hooks in ([], Audit(**EVERYTHING).hooks()):
+            with pytest.raises(ModelHTTPError):
+                await agent.run("go", capabilities=hooks)
+    plain, audited = sent
+    assert plain == audited

@@ -1,6 +1,7 @@
 import json
 import sys
 import tracemalloc
+from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
@@ -167,6 +168,16 @@ def test_any_value_becomes_bounded_json_without_running_application_code(box, li
 )
 def test_json_within_the_limits_is_copied_exactly(value):
     assert normalize(value, budget(max_depth=100)) == value
+
+
+@given(
+    st.dictionaries(st.text("ab", max_size=5), st.integers(0, 2**25) | st.text("ab", max_size=9), max_size=4),
+    limits,
+)
+def test_the_short_cut_for_plain_dicts_agrees_with_the_long_way(value, limits):
+    short, long = NormalizationBudget(limits), NormalizationBudget(limits)
+    assert normalize(value, short) == normalize(OrderedDict(value), long, project=project_fields)
+    assert (short.values_left, short.bytes_left) == (long.values_left, long.bytes_left)
 
 
 @pytest.mark.parametrize("index", range(len(HOSTILE)))
