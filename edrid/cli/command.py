@@ -31,6 +31,8 @@ def client_command(function: Callable[..., Exit | None]) -> click.Command:
         except Failure as failure:
             report(failure, for_scripts)
             status = failure.status
+        except UnicodeDecodeError as error:
+            raise click.UsageError(f"stdin is not {error.encoding.upper()} text.") from None
         except KeyboardInterrupt:
             status = Exit.INTERRUPTED
         sys.exit(status)

@@ -25,6 +25,9 @@ class Failure(Exception):
         self.kind = kind
         self.message = message
 
+    def adding(self, advice: str) -> "Failure":
+        return Failure(self.status, self.kind, f"{self.message} {advice}")
+
 
 def exit_for(run: dict[str, Any]) -> Exit:
     ends = {"succeeded": Exit.OK, "failed": Exit.FAILED, "cancelled": Exit.CANCELLED}

@@ -66,13 +66,15 @@ class Following:
                     lost_at = time.monotonic()
                     show(Event("", "lost", None))
                 elif time.monotonic() - lost_at > REJOIN_SECONDS:
-                    message = f"{failure.message} The run is kept: edrid runs {self.id} --wait"
-                    raise Failure(failure.status, failure.kind, message) from None
+                    raise failure.adding(f"The run is kept: edrid runs {self.id} --wait") from None
             time.sleep(_RETRY_SECONDS)
 
     def cancel(self) -> Json:
         note("Cancelling…", "yellow")
-        self.run = self._client.post(f"/v1/runs/{self.id}/cancel", {})
+        try:
+            self.run = self._client.post(f"/v1/runs/{self.id}/cancel", {})
+        except Failure as failure:
+            raise failure.adding(f"The run may go on. To stop it: edrid cancel {self.id}") from None
         return self.run
 
     def _drain(self, arrivals: Arrivals, show: Callable[[Event], None]) -> list[Json] | None:

@@ -11,7 +11,7 @@ import click
 from edrid.cli.approvals import describe, how_to_decide
 from edrid.cli.client import Client, Json, segment
 from edrid.cli.command import agent_names, client_command
-from edrid.cli.exits import Exit, Failure, exit_for
+from edrid.cli.exits import Exit, exit_for
 from edrid.cli.following import Following
 from edrid.cli.options import conversation_option, metadata_option, user_option
 from edrid.cli.terminal import line, note, print_json
@@ -99,14 +99,9 @@ def abandon(following: Following, transcript: Transcript) -> None:
 
 def _prompt(prompt: str, files: Sequence[Path]) -> str | list[str | Json]:
     if prompt == "-":
-        try:
-            prompt = sys.stdin.buffer.read().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise Failure(
-                Exit.USAGE, "usage", "stdin is not UTF-8 text. Send a file with --attach."
-            ) from None
+        prompt = sys.stdin.buffer.read().decode("utf-8-sig")
     if not prompt:
-        raise Failure(Exit.USAGE, "usage", "The prompt is empty.")
+        raise click.UsageError("The prompt is empty.")
     return [prompt, *map(_attachment, files)] if files else prompt
 
 

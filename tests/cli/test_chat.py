@@ -15,6 +15,11 @@ def test_the_lines_are_one_conversation(desk):
     assert (result.exit_code, result.stdout) == (0, "echo 1: one\necho 2: two\n")
 
 
+def test_input_that_is_not_text_is_refused(desk):
+    result = invoke(desk, "chat", "desk", input=b"\xff\n")
+    assert result.exit_code == 2 and "not UTF-8" in result.stderr
+
+
 def test_json_is_a_run_to_a_line(desk):
     rows = chat(desk, "one", REFUND, "y", options=["--json"]).stdout.splitlines()
     assert [json.loads(row)["output"] for row in rows] == ["echo 1: one", "done: refunded 5"]

@@ -58,6 +58,11 @@ def test_rejoining_gives_up_and_says_how_to_get_the_answer(monkeypatch):
         following.Following(Client(f"http://127.0.0.1:{free_port()}", KEY), "r1").advance(lambda event: None)
 
 
+def test_a_cancel_that_did_not_arrive_says_so():
+    with pytest.raises(Failure, match="To stop it: edrid cancel r1"):
+        following.Following(Client(f"http://127.0.0.1:{free_port()}", KEY), "r1").cancel()
+
+
 def test_a_backup_of_a_busy_daemon_restores_into_a_new_one(daemon, tmp_path, llm):
     approval, done, copy = pause(daemon), Event(), tmp_path / "a ?#copy.db"
     daemon.run("desk", "first", conversation_id="kept")
