@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from ssl import SSLEOFError
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
@@ -59,7 +60,7 @@ class Client:
         with self._reaching():
             connection.connect()
             with closing(connection.sock):  # it stays open for as long as the response does
-                with suppress(ConnectionError):  # a body that is too large is refused before its end
+                with suppress(ConnectionError, SSLEOFError):  # a body too large is refused before its end
                     connection.request(
                         "GET" if body is None else "POST",
                         self._address.path + path,
