@@ -1,25 +1,29 @@
 """The ASGI app: which route serves what."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response as Reply
-from starlette.routing import BaseRoute, Match, Route, WebSocketRoute
+from starlette.routing import Match, Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocket
 
 from edrid.encoding import encode
 from edrid.errors import ConfigError, EdridError, MethodNotAllowed, NotFound, Unavailable
 from edrid.router import Caller, Event, api_route
 from edrid.runs import StartRun
+from edrid.web.cors import with_cors
 from edrid.web.dashboard import dashboard_routes
-from edrid.web.events import event_route
+from edrid.web.events import event_endpoint
 from edrid.web.gateway import Gateway
-from edrid.web.openapi import Operation, document, event_operation
-from edrid.web.replies import error_reply, json_reply
-from edrid.web.runs import RUN_OPERATIONS, run_routes
-from edrid.web.session import SESSION_OPERATIONS, session_routes
+from edrid.web.mounts import Mount
+from edrid.web.openapi import document
+from edrid.web.operations import Endpoint, Operation
+from edrid.web.protocols import protocol_endpoints
+from edrid.web.replies import error_reply, json_reply, send_reply
+from edrid.web.runs import run_endpoints
+from edrid.web.session import session_endpoints
 from edrid.web.websocket import Sockets
 
 
@@ -28,22 +32,33 @@ class Web:
 
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
-        self._routes: list[BaseRoute] = []
+        self.app = with_cors(self._dispatch, gateway.config.server.allowed_origins)
+        # `/hooks/slack` must be tried before `/hooks`.
+        mounts = sorted(gateway.config.mounts.items(), reverse=True)
+        self.mounts = [Mount(gateway, path, config) for path, config in mounts]
         self.operations: list[Operation] = []
-        self.add(run_routes(gateway), RUN_OPERATIONS)
-        self.add(
-            [
-                Route("/healthz", self._health),
-                Route("/readyz", self._readiness),
-                gateway.route("GET", "/openapi.json", None, self._openapi),
-                *dashboard_routes(),
-            ],
-            _OWN_OPERATIONS,
+        self._routes: list[Route | WebSocketRoute] = []
+        self.serve(*run_endpoints(gateway), *protocol_endpoints(gateway), *session_endpoints(gateway))
+        self.serve(
+            Endpoint(Operation("GET", "/healthz", "health", "Whether the loop answers."), self._health),
+            Endpoint(
+                Operation("GET", "/readyz", "readiness", "Whether new runs are taken."), self._readiness
+            ),
+            Endpoint(Operation("GET", "/openapi.json", "openapi", "This document.", ""), self._openapi),
         )
-        self.add(session_routes(gateway), SESSION_OPERATIONS)
+        self.add(dashboard_routes(), [])
         self.add([WebSocketRoute("/ws", Sockets(gateway, self._add_events()).serve)], [])
 
-    def add(self, routes: list[Any], operations: list[Operation]) -> None:
+    def serve(self, *endpoints: Endpoint) -> None:
+        """Route each, and list it in `/openapi.json`."""
+        for operation, handler, on_error in endpoints:
+            route = self.gateway.route(operation.method, operation.path, operation.scope, handler, on_error)
+            self.add([route], [operation])
+
+    def add(self, routes: Sequence[Route | WebSocketRoute], operations: list[Operation]) -> None:
+        for route in routes:
+            for mount in self.mounts:
+                mount.keep_clear_of(route.path)
         for operation in operations:
             for other in self.operations:
                 if (other.method, _shape(other.path)) == (operation.method, _shape(operation.path)):
@@ -64,41 +79,32 @@ class Web:
                     'Give one its own, with @api(..., resource="other").'
                 )
             if event_type is not StartRun:
-                self.add([event_route(self.gateway, event_type, route)], [event_operation(event_type)])
+                self.serve(event_endpoint(self.gateway, event_type))
         return resources
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        allowed: set[str] = set()
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             self.gateway.gatekeeper.check_source(HTTPConnection(scope))
-            for route in self._routes:
-                match, found = route.matches(scope)
-                if match is Match.FULL:
-                    break
-                if match is Match.PARTIAL and isinstance(route, Route):
-                    allowed |= route.methods or set()
-            else:
-                if allowed:
-                    raise MethodNotAllowed(f"This path takes {', '.join(sorted(allowed))}.")
-                raise NotFound("There is no such route. GET /openapi.json lists them.", kind="unknown-route")
         except EdridError as error:
-            reply = error_reply(error)
-            if allowed:
-                reply.headers["Allow"] = ", ".join(sorted(allowed))
-            if scope["type"] == "websocket":
-                await WebSocket(scope, receive, send).send_denial_response(reply)
-            else:
-                await reply(scope, receive, send)
-        else:
-            scope.update(found)
-            await route.handle(scope, receive, send)
+            return await send_reply(error_reply(error), scope, receive, send)
+        allowed: set[str] = set()
+        for route in self._routes:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
+                scope.update(found)
+                return await route.handle(scope, receive, send)
+            if match is Match.PARTIAL and isinstance(route, Route):
+                allowed |= route.methods or set()
+        for mount in self.mounts:
+            if mount.covers(scope["path"]):
+                return await mount(scope, receive, send)
+        return await send_reply(_no_route(", ".join(sorted(allowed))), scope, receive, send)
 
-    async def _health(self, request: Request) -> Reply:
+    async def _health(self, request: Request, caller: Caller) -> Reply:
         return json_reply({"status": "ok"})
 
-    async def _readiness(self, request: Request) -> Reply:
-        if self.gateway.draining:
-            return error_reply(Unavailable("The daemon is shutting down.", kind="shutting-down"))
+    async def _readiness(self, request: Request, caller: Caller) -> Reply:
+        self.gateway.refuse_if_draining()
         if not await self.gateway.runs.database.is_ready():
             return error_reply(Unavailable("The daemon cannot write its state.", kind="storage"))
         return json_reply({"status": "ready"})
@@ -115,8 +121,11 @@ def _shape(path: str) -> list[str]:
     return ["{}" if word.startswith("{") else word for word in path.split("/")]
 
 
-_OWN_OPERATIONS = [
-    Operation("GET", "/healthz", "health", "Whether the daemon's loop answers."),
-    Operation("GET", "/readyz", "readiness", "Whether the daemon takes new runs."),
-    Operation("GET", "/openapi.json", "openapi", "This document.", ""),
-]
+def _no_route(allowed: str) -> Reply:
+    if not allowed:
+        return error_reply(
+            NotFound("There is no such route. GET /openapi.json lists them.", kind="unknown-route")
+        )
+    reply = error_reply(MethodNotAllowed(f"This path takes {allowed}."))
+    reply.headers["Allow"] = allowed
+    return reply

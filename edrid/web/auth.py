@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import ipaddress
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
@@ -38,15 +38,23 @@ def is_own_origin(connection: HTTPConnection) -> bool:
     return connection.headers.get("origin", "").lower() in (f"http://{host}", f"https://{host}")
 
 
+def _from_another_site() -> Forbidden:
+    return Forbidden(
+        f"The request came from a site that is not in server.allowed_origins. {_SET_A_KEY}",
+        kind="foreign-origin",
+    )
+
+
 def _fingerprint(key: str) -> bytes:
     """Keys are looked up by hash, so that the time taken says nothing about them."""
     return hashlib.sha256(key.encode()).digest()
 
 
 class Gatekeeper:
-    def __init__(self, keys: Mapping[str, KeyConfig]) -> None:
+    def __init__(self, keys: Mapping[str, KeyConfig], allowed_origins: Collection[str]) -> None:
         self.has_keys = bool(keys)
         self._keys = keys
+        self._allowed_origins = allowed_origins
         self._callers = {
             _fingerprint(entry.key): Caller(name, frozenset(entry.scopes), outside=True)
             for name, entry in keys.items()
@@ -65,14 +73,18 @@ class Gatekeeper:
             host = None
         if not is_loopback(host):
             raise Forbidden(f"The Host header is not a loopback name. {_SET_A_KEY}", kind="foreign-host")
-        if "origin" in headers and not is_own_origin(connection):
-            raise Forbidden(f"The request came from another site. {_SET_A_KEY}", kind="foreign-origin")
+        if "origin" in headers and not is_own_origin(connection) and not self._is_allowed(connection):
+            raise _from_another_site()
+
+    def _is_allowed(self, connection: HTTPConnection) -> bool:
+        return connection.headers.get("origin") in self._allowed_origins
 
     def identify(self, connection: HTTPConnection) -> Caller:
         if not self.has_keys:
             # A link or an image on another site sends no Origin.
-            if connection.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
-                raise Forbidden(f"The request came from another site. {_SET_A_KEY}", kind="foreign-origin")
+            is_foreign = connection.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+            if is_foreign and not self._is_allowed(connection):
+                raise _from_another_site()
             return _LOCAL
         if (header := connection.headers.get("authorization")) is not None:
             scheme, _, key = header.strip().partition(" ")

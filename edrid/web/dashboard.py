@@ -4,7 +4,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import RedirectResponse
 from starlette.responses import Response as Reply
-from starlette.routing import BaseRoute, Match, Route
+from starlette.routing import Match, Route
 from starlette.types import Scope
 
 from edrid.errors import NotFound
@@ -34,7 +34,7 @@ class _ForBrowsers(Route):
         return found if is_browser else (Match.NONE, {})
 
 
-def dashboard_routes() -> list[BaseRoute]:
+def dashboard_routes() -> list[Route]:
     files = {
         path.relative_to(DASHBOARD).as_posix(): (path.read_bytes(), _TYPES[path.suffix])
         for path in DASHBOARD.rglob("*")

@@ -16,6 +16,7 @@ from edrid.errors import BadRequest, Invalid, TooLarge
 from edrid.router import Event
 
 EventT = TypeVar("EventT", bound=Event[Any])
+T = TypeVar("T")
 
 MOST_DEPTH = 64
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -56,6 +57,17 @@ def parse_object(data: bytes) -> dict[str, Any]:
         if not (level := [each for each in inner if type(each) in (dict, list)]):
             return value
     raise too_deep
+
+
+def checked(value: Any, annotation: type[T]) -> T:
+    try:
+        return convert(value, annotation)
+    except msgspec.ValidationError as error:
+        raise _invalid(error) from None
+
+
+def _invalid(error: Exception) -> Invalid:
+    return Invalid(f"{str(error).replace('`$.', '`')[:500].removesuffix('.')}.")
 
 
 @cache
@@ -104,7 +116,7 @@ def build_event(event_type: type[EventT], json: Mapping[str, Any], text: Mapping
         fields = convert({**json, **typed}, public_fields(event_type))
         return event_type(**msgspec.structs.asdict(fields))
     except ValueError as error:  # msgspec's own, or one from the event's __post_init__
-        raise Invalid(f"{str(error).replace('`$.', '`')[:500]}.".replace("..", ".")) from None
+        raise _invalid(error) from None
 
 
 def _from_text(event_type: type[Event[Any]], name: str, value: Any) -> Any:

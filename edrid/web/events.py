@@ -4,15 +4,13 @@ from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response as Reply
-from starlette.routing import Route
 
 from edrid.errors import Invalid
-from edrid.router import ApiRoute, Caller, Event
+from edrid.router import Caller, Event
 from edrid.web.decoding import EventT, build_event, query_fields
 from edrid.web.gateway import Gateway
+from edrid.web.operations import IN_QUERY, Endpoint, event_operation
 from edrid.web.replies import response_reply
-
-IN_QUERY = ("GET", "HEAD", "DELETE")
 
 
 async def read_event(gateway: Gateway, request: Request, event_type: type[EventT], **text: str) -> EventT:
@@ -23,8 +21,8 @@ async def read_event(gateway: Gateway, request: Request, event_type: type[EventT
     return build_event(event_type, body, query | request.path_params | text)
 
 
-def event_route(gateway: Gateway, event_type: type[Event[Any]], route: ApiRoute) -> Route:
+def event_endpoint(gateway: Gateway, event_type: type[Event[Any]]) -> Endpoint:
     async def handle(request: Request, caller: Caller) -> Reply:
         return response_reply(await gateway.request(await read_event(gateway, request, event_type), caller))
 
-    return gateway.route(route.method, route.path, route.scope, handle)
+    return Endpoint(event_operation(event_type), handle)

@@ -2,11 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response as Reply
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
@@ -17,11 +18,12 @@ from edrid.router import Caller, Event, Response, Router
 from edrid.runs import Runs, StartRun
 from edrid.web.auth import Gatekeeper, require
 from edrid.web.decoding import parse_object, read_body
+from edrid.web.operations import Handler
 from edrid.web.replies import error_reply, presentable
 
 ResponseT = TypeVar("ResponseT", bound=Response)
-Handler = Callable[[Request, Caller], Awaitable[Reply]]
 
+_NOBODY = Caller("(nobody)", frozenset(), outside=True)
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -32,7 +34,7 @@ class Gateway:
         self.config = config
         self.router = router
         self.runs = runs
-        self.gatekeeper = Gatekeeper(config.auth.keys)
+        self.gatekeeper = Gatekeeper(config.auth.keys, config.server.allowed_origins)
         self.draining = False
         self._in_flight = 0
         self._idle = asyncio.Event()
@@ -45,8 +47,15 @@ class Gateway:
         handler: Handler,
         on_error: Callable[[EdridError], Reply] = error_reply,
     ) -> Route:
-        """A route for callers that have `scope`, or with None for any caller that is let in."""
-        return Route(path, _Endpoint(self.gatekeeper, scope, handler, on_error), methods=[method])
+        """A route for callers that have `scope`. With "" any key will do, and with None none is needed."""
+        return Route(path, _Guarded(self, scope, handler, on_error), methods=[method])
+
+    def admit(self, connection: HTTPConnection, scope: str) -> Caller:
+        caller = self.gatekeeper.identify(connection)
+        if scope:
+            require(caller, scope)
+        trace = _TRACEPARENT.fullmatch(connection.headers.get("traceparent", ""))
+        return replace(caller, traceparent=trace[0]) if trace else caller
 
     async def read_object(self, request: Request) -> dict[str, Any]:
         return parse_object(await read_body(request, self.config.server.max_body_bytes))
@@ -54,11 +63,21 @@ class Gateway:
     async def request(self, event: Event[ResponseT], caller: Caller) -> ResponseT:
         if type(event) is StartRun:  # a run has its own timeout, and its own part in the shutdown
             return await self.router.request(cast(Event[ResponseT], event), None, caller=caller)
-        if self.draining and not _helps_to_finish(event):
+        if not _helps_to_finish(event):
+            self.refuse_if_draining()
+        with self.in_flight():
+            return await self.router.request(event, self.config.server.request_timeout, caller=caller)
+
+    def refuse_if_draining(self) -> None:
+        if self.draining:
             raise Unavailable("The daemon is shutting down. Try again shortly.", kind="shutting-down")
+
+    @contextmanager
+    def in_flight(self) -> Iterator[None]:
+        """Work that `drain` waits for."""
         self._in_flight += 1
         try:
-            return await self.router.request(event, self.config.server.request_timeout, caller=caller)
+            yield
         finally:
             self._in_flight -= 1
             self._idle.set()
@@ -76,15 +95,15 @@ def _helps_to_finish(event: Event[Any]) -> bool:
     return type(event).__module__.startswith("edrid.")
 
 
-class _Endpoint:
+class _Guarded:
     def __init__(
         self,
-        gatekeeper: Gatekeeper,
+        gateway: Gateway,
         scope: str | None,
         handler: Handler,
         on_error: Callable[[EdridError], Reply],
     ) -> None:
-        self._gatekeeper = gatekeeper
+        self._gateway = gateway
         self._scope = scope
         self._handler = handler
         self._on_error = on_error
@@ -92,11 +111,7 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         try:
-            caller = self._gatekeeper.identify(request)
-            if self._scope:
-                require(caller, self._scope)
-            if trace := _TRACEPARENT.fullmatch(request.headers.get("traceparent", "")):
-                caller = replace(caller, traceparent=trace[0])
+            caller = _NOBODY if self._scope is None else self._gateway.admit(request, self._scope)
             reply = await self._handler(request, caller)
         except asyncio.CancelledError:
             reply = self._on_error(

@@ -1,59 +1,20 @@
 """`/openapi.json`, built from the same types that decode the requests."""
 
-import inspect
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
-from edrid.encoding import adapter, public_fields
-from edrid.router import ApiRoute, Event, api_route, response_type
-from edrid.web.events import IN_QUERY
+from edrid.encoding import adapter
+from edrid.router import ApiRoute
+from edrid.web.operations import IN_QUERY, Operation
+
+__all__ = ["Operation", "document"]
 
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
-
-
-class ErrorDetail(msgspec.Struct):
-    kind: str
-    message: str
-
-
-class Error(msgspec.Struct):
-    error: ErrorDetail
-
-
-@dataclass(frozen=True)
-class Operation:
-    """One method on one path. A type in it is one that msgspec or Pydantic can describe."""
-
-    method: str
-    path: str
-    name: str
-    description: str
-    scope: str | None = None
-    """None for a route that needs no key, and "" for one that takes any key."""
-    fields: Any = None
-    """A struct of the path's fields and those of the query or the body."""
-    answer: Any = dict[str, Any]
-    other_media: tuple[str, ...] = ()
-    """Media types that a 200 may have, besides JSON or, when `answer` is None, in its place."""
-    other_answers: Mapping[str, Any] = field(default_factory=dict)
-    error: Any = Error
-    headers: tuple[str, ...] = ()
-
-
-def event_operation(event_type: type[Event[Any]], **extras: Any) -> Operation:
-    route = api_route(event_type)
-    assert route is not None
-    description = inspect.cleandoc(event_type.__doc__ or event_type.__name__)
-    fields, answer = public_fields(event_type), response_type(event_type)
-    return Operation(
-        route.method, route.path, route.resource, description, route.scope, fields, answer, **extras
-    )
 
 
 def document(operations: Iterable[Operation]) -> Json:
@@ -109,26 +70,24 @@ def _describe(operation: Operation, schemas: dict[Any, Json], components: Json) 
         ],
         "responses": responses,
     }
-    if operation.fields is not None:
-        whole = schemas[operation.fields]
-        whole = components[whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
-        in_path = ApiRoute(operation.path, operation.method, "", "").parameters
-        in_query = operation.method in IN_QUERY
-        rest = {name: each for name, each in whole.get("properties", {}).items() if name not in in_path}
-        required = [name for name in whole.get("required", ()) if name in rest]
-        for name, schema in whole.get("properties", {}).items():
-            if name in in_path or in_query:
-                place = "path" if name in in_path else "query"
-                needed = name in in_path or name in required
-                described["parameters"].append(
-                    {"name": name, "in": place, "required": needed, "schema": _not_null(schema)}
-                )
-        if not in_query:
-            body = whole | {"properties": rest, "required": required}
-            described["requestBody"] = {
-                "required": bool(required),
-                "content": {"application/json": {"schema": body}},
-            }
+    whole = {} if operation.fields is None else schemas[operation.fields]
+    whole = components[whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
+    properties = dict(whole.get("properties", {}))
+    for name in ApiRoute(operation.path, operation.method, "", "").parameters:
+        schema = _not_null(properties.pop(name, {"type": "string"}))
+        described["parameters"].append({"name": name, "in": "path", "required": True, "schema": schema})
+    required = [name for name in whole.get("required", ()) if name in properties]
+    if operation.method in IN_QUERY:
+        described["parameters"] += [
+            {"name": name, "in": "query", "required": name in required, "schema": _not_null(schema)}
+            for name, schema in properties.items()
+        ]
+    elif whole:
+        body = whole | {"properties": properties, "required": required}
+        described["requestBody"] = {
+            "required": bool(required),
+            "content": {"application/json": {"schema": body}},
+        }
     return described
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import structlog
 from starlette.responses import Response as Reply
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket
 
 from edrid import errors
 from edrid.encoding import encode, public
@@ -59,6 +61,14 @@ def json_reply(content: Any, status: int = 200, headers: Mapping[str, str] | Non
 
 def error_reply(error: EdridError) -> Reply:
     return json_reply(error_fields(error), status_of(error))
+
+
+async def send_reply(reply: Reply, scope: Scope, receive: Receive, send: Send) -> None:
+    """Answer a request, or turn down a WebSocket's handshake."""
+    if scope["type"] == "websocket":
+        await WebSocket(scope, receive, send).send_denial_response(reply)
+    else:
+        await reply(scope, receive, send)
 
 
 def response_reply(response: Response) -> Reply:

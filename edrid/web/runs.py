@@ -5,37 +5,34 @@ from contextlib import aclosing
 
 from starlette.requests import Request
 from starlette.responses import Response as Reply
-from starlette.routing import Route
 
 from edrid.encoding import encode, public_fields
 from edrid.router import Caller
 from edrid.runs import GetRun, Run, RunEvent, StartRun
 from edrid.web.events import read_event
 from edrid.web.gateway import Gateway
-from edrid.web.openapi import Operation, event_operation
+from edrid.web.operations import Endpoint, Operation, event_operation
 from edrid.web.replies import json_reply
-from edrid.web.sse import EventStream
+from edrid.web.sse import EVENT_STREAM, EventStream
 
-EVENTS_PATH = "/v1/runs/{id}/events"
 RUN_STATUS = {"succeeded": 200, "queued": 202, "running": 202, "paused": 202, "cancelled": 409, "failed": 500}
-_STREAM = ("text/event-stream",)
-RUN_OPERATIONS = [
-    event_operation(StartRun, other_media=_STREAM, other_answers={"202": Run}, headers=("Idempotency-Key",)),
-    Operation(
-        "GET",
-        EVENTS_PATH,
-        "run-events",
-        "The run's events, until it ends.",
-        scope="run",
-        fields=public_fields(GetRun),
-        answer=None,
-        other_media=_STREAM,
-        headers=("Last-Event-ID",),
-    ),
-]
+_START = event_operation(
+    StartRun, other_media=(EVENT_STREAM,), other_answers={"202": Run}, headers=("Idempotency-Key",)
+)
+_EVENTS = Operation(
+    "GET",
+    "/v1/runs/{id}/events",
+    "run-events",
+    "The run's events, until it ends.",
+    scope="run",
+    fields=public_fields(GetRun),
+    answer=None,
+    other_media=(EVENT_STREAM,),
+    headers=("Last-Event-ID",),
+)
 
 
-def run_routes(gateway: Gateway) -> list[Route]:
+def run_endpoints(gateway: Gateway) -> list[Endpoint]:
     async def start(request: Request, caller: Caller) -> Reply:
         key = request.headers.get("idempotency-key")
         event = await read_event(
@@ -56,10 +53,7 @@ def run_routes(gateway: Gateway) -> list[Route]:
             _encoded(await gateway.runs.events(run_id, caller, request.headers.get("last-event-id")))
         )
 
-    return [
-        gateway.route("POST", "/v1/agents/{agent}/runs", "run", start),
-        gateway.route("GET", EVENTS_PATH, "run", events),
-    ]
+    return [Endpoint(_START, start), Endpoint(_EVENTS, events)]
 
 
 async def _encoded(events: AsyncGenerator[RunEvent, None]) -> AsyncGenerator[bytes, None]:

@@ -4,12 +4,12 @@ import asyncio
 import errno
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from edrid.config import ServerConfig, mistake
+from edrid.web.app import Web
 
 _BACKLOG = 4096
 
@@ -39,10 +39,10 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(app: ASGIApp, listener: socket.socket, config: ServerConfig) -> AsyncIterator[None]:
+async def serving(web: Web, listener: socket.socket, config: ServerConfig) -> AsyncIterator[None]:
     server = _Server(
         uvicorn.Config(
-            app,
+            web.app,
             interface="asgi3",
             http="httptools",
             ws_max_size=config.max_body_bytes,
@@ -58,13 +58,16 @@ async def serving(app: ASGIApp, listener: socket.socket, config: ServerConfig) -
             timeout_graceful_shutdown=1,
         )
     )
-    task = asyncio.create_task(server.serve([listener]))
-    try:
-        while not server.started and not task.done():
-            await asyncio.sleep(0)
-        yield
-    finally:
-        server.should_exit = True
-        await task
-        if server.server_state.tasks:  # cancelled by now, and about to answer 503
-            await asyncio.wait(server.server_state.tasks, timeout=1)
+    async with AsyncExitStack() as stack:
+        for mount in web.mounts:
+            await stack.enter_async_context(mount.running())
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            while not server.started and not task.done():
+                await asyncio.sleep(0)
+            yield
+        finally:
+            server.should_exit = True
+            await task
+            if server.server_state.tasks:  # cancelled by now, and about to answer 503
+                await asyncio.wait(server.server_state.tasks, timeout=1)

@@ -2,13 +2,12 @@
 
 from starlette.requests import Request
 from starlette.responses import Response as Reply
-from starlette.routing import Route
 
 from edrid.errors import Unauthorized
 from edrid.router import SCOPES, Caller, Response
 from edrid.web.auth import COOKIE, SESSION_SECONDS
 from edrid.web.gateway import Gateway
-from edrid.web.openapi import Operation
+from edrid.web.operations import Endpoint, Operation
 from edrid.web.replies import json_reply
 
 
@@ -19,14 +18,7 @@ class Session(Response):
     """Whether the daemon has keys, and so whether there is anything to sign in to."""
 
 
-SESSION_OPERATIONS = [
-    Operation("GET", "/session", "session", "Who the caller is.", "", answer=Session),
-    Operation("POST", "/session", "session-open", "Trade a key for a browser's cookie.", "", answer=Session),
-    Operation("DELETE", "/session", "session-close", "Clear the cookie.", "", answer=Session),
-]
-
-
-def session_routes(gateway: Gateway) -> list[Route]:
+def session_endpoints(gateway: Gateway) -> list[Endpoint]:
     gatekeeper = gateway.gatekeeper
 
     async def show(request: Request, caller: Caller) -> Reply:
@@ -47,5 +39,11 @@ def session_routes(gateway: Gateway) -> list[Route]:
         reply.delete_cookie(COOKIE, httponly=True, samesite="strict")
         return reply
 
-    handlers = {"GET": show, "POST": sign_in, "DELETE": sign_out}
-    return [gateway.route(method, "/session", None, handler) for method, handler in handlers.items()]
+    return [
+        Endpoint(Operation(method, "/session", name, description, "", answer=Session), handler)
+        for method, name, description, handler in (
+            ("GET", "session", "Who the caller is.", show),
+            ("POST", "session-open", "Trade a key for a browser's cookie.", sign_in),
+            ("DELETE", "session-close", "Clear the cookie.", sign_out),
+        )
+    ]
