@@ -8,10 +8,9 @@ import asyncio
 import random
 import time
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from uuid import UUID
 
 import structlog
@@ -130,26 +129,17 @@ class _Courier:
         """Returns the seconds until there may be more to send."""
         if not (free := MOST_IN_FLIGHT - len(self._deliveries)):
             return _POLL_SECONDS
-        statement = "SELECT min(due_at) AS due_at FROM outbox WHERE webhook = $1"
-        first: Any = await self._database.one(statement, self._name)
-        if (idle := _POLL_SECONDS if first["due_at"] is None else first["due_at"] - time.time()) > 0:
-            return idle
-        for row in await self._database.write(partial(self._claim, free)):
+        statement = "SELECT id, due_at FROM outbox WHERE webhook = $1 ORDER BY due_at LIMIT $2"
+        rows = await self._database.all(statement, self._name, free)
+        now = time.time()
+        if not (due := [row["id"] for row in rows if row["due_at"] <= now]):
+            return rows[0]["due_at"] - now if rows else _POLL_SECONDS
+        for row in await self._database.write(partial(_claim, due)):
             self._unsettled[row["id"]] = row["attempts"]
             delivery = asyncio.create_task(self._deliver(row))
             self._deliveries.add(delivery)
             delivery.add_done_callback(self._free_slot)
         return 0
-
-    async def _claim(self, most: int, tx: Transaction) -> Sequence[Row]:
-        # PostgreSQL tests the outer `due_at` again after waiting for another daemon's claim.
-        now = time.time()
-        return await tx.all(
-            "UPDATE outbox SET attempts = attempts + 1, due_at = $3 WHERE due_at <= $2 AND id IN"
-            " (SELECT id FROM outbox WHERE webhook = $1 AND due_at <= $2 ORDER BY due_at LIMIT $4)"
-            " RETURNING id, body, attempts",
-            *(self._name, now, now + CLAIM_SECONDS, most),
-        )
 
     def _free_slot(self, delivery: asyncio.Task[None]) -> None:
         self._deliveries.remove(delivery)
@@ -176,6 +166,17 @@ class _Courier:
         elif self._problem and not problem:
             log.info("a webhook works again", webhook=self._name)
         self._problem = problem
+
+
+async def _claim(row_ids: list[str], tx: Transaction) -> list[Row]:
+    """Those that no other daemon took first. One at a time and in order, or two claims could deadlock."""
+    statement = (
+        "UPDATE outbox SET attempts = attempts + 1, due_at = $3 WHERE id = $1 AND due_at <= $2"
+        " RETURNING id, body, attempts"
+    )
+    now = time.time()
+    rows = [await tx.one(statement, row_id, now, now + CLAIM_SECONDS) for row_id in sorted(row_ids)]
+    return [row for row in rows if row]
 
 
 async def _remove(row_id: str, tx: Transaction) -> None:

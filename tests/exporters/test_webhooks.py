@@ -161,6 +161,19 @@ async def test_a_dead_endpoint_holds_a_few_attempts_and_delays_no_other(tmp_path
     assert len(set(ids(post for post in dead.posts if post.answer == 200))) == count
 
 
+async def test_of_several_couriers_that_see_a_notice_one_sends_it(tmp_path, receiver, monkeypatch):
+    send_due = webhooks._Courier._send_due
+
+    async def race(courier):
+        return min(await asyncio.gather(*map(send_due, [courier] * 3)))
+
+    monkeypatch.setattr(webhooks._Courier, "_send_due", race)
+    async with serve(project(tmp_path, hook(receiver.url))) as daemon:
+        await asyncio.gather(*(daemon.run("clerk", "hello") for _ in range(5)))
+        await emptied(daemon)
+    assert len(set(ids(receiver.posts))) == len(receiver.posts) == 5
+
+
 async def test_a_notice_is_given_up_at_its_age_limit(tmp_path, receiver, monkeypatch):
     monkeypatch.setattr(webhooks, "SWEEP_SECONDS", 0.02)
     receiver.answer = 500

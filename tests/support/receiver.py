@@ -50,6 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         answer = server.answers.pop(0) if server.answers else server.answer
+        headers = {**server.headers, "content-length": 2**50 if answer == ENDLESS else 0}
         server.posts.append(Posted(self.path, {k.lower(): v for k, v in self.headers.items()}, body, answer))
         if answer == HANG:
             server.closing.wait()
@@ -57,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         self.send_response(200 if answer == ENDLESS else answer)
-        for name, value in {**server.headers, "content-length": 2**50 if answer == ENDLESS else 0}.items():
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         while answer == ENDLESS and not server.closing.is_set():
