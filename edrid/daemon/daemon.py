@@ -23,7 +23,7 @@ from edrid.exporters.metrics import Metrics
 from edrid.router import Router
 from edrid.runs import Conversations, Inbox, Runs
 from edrid.web import Gateway, Web, bind, is_loopback, serving
-from edrid.web.metrics import METRICS_OPERATIONS, metrics_routes
+from edrid.web.metrics import metrics_endpoint
 
 _STOP_SECONDS = 5
 """For each of the application's own steps of stopping, after the grace period."""
@@ -66,8 +66,7 @@ class Daemon:
             with blamed_on(key):
                 self.router.add(component)
         self.web = Web(Gateway(config, self.router, self.runs))
-        metrics = Metrics(self.runs, lambda: self.watchdog.lag)
-        self.web.add(metrics_routes(self.web.gateway, metrics), METRICS_OPERATIONS)
+        self.web.serve(metrics_endpoint(Metrics(self.runs, lambda: self.watchdog.lag)))
         self.url = ""
         self._hurried = asyncio.Event()
 

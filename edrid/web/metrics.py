@@ -2,28 +2,18 @@
 
 from starlette.requests import Request
 from starlette.responses import Response as Reply
-from starlette.routing import Route
 
 from edrid.exporters.metrics import Metrics
 from edrid.router import Caller
-from edrid.web.gateway import Gateway
-from edrid.web.openapi import Operation
-
-METRICS_OPERATIONS = [
-    Operation(
-        "GET",
-        "/metrics",
-        "metrics",
-        "Figures in Prometheus's text format.",
-        "inspect",
-        answer=None,
-        other_media=("text/plain",),
-    )
-]
+from edrid.web.operations import Endpoint, Operation
 
 
-def metrics_routes(gateway: Gateway, metrics: Metrics) -> list[Route]:
+def metrics_endpoint(metrics: Metrics) -> Endpoint:
     async def scrape(request: Request, caller: Caller) -> Reply:
         return Reply(await metrics.scrape(), media_type="text/plain; version=0.0.4")
 
-    return [gateway.route("GET", "/metrics", "inspect", scrape)]
+    about = "Figures in Prometheus's text format."
+    return Endpoint(
+        Operation("GET", "/metrics", "metrics", about, "inspect", answer=None, other_media=("text/plain",)),
+        scrape,
+    )
