@@ -625,7 +625,7 @@ async def test_a_provider_gets_the_same_bytes_with_the_audit_on(api, output_type
 
     async with httpx2.AsyncClient(transport=httpx2.MockTransport(refuse)) as client:
         provider = OpenAIProvider(api_key="unused", http_client=client)
-        model = api("gpt-6.1-sol", provider=provider, settings={"max_tokens": 9, "thinking": "low"})
+        model = api("stand-in", provider=provider, settings={"max_tokens": 9, "thinking": "low"})
         agent = Agent(model, output_type=output_type, instructions="Be brief.", tools=[hang])
         for hooks in ([], Audit(**EVERYTHING).hooks()):
             with pytest.raises(ModelHTTPError):
