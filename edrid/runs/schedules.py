@@ -24,7 +24,6 @@ from edrid.runs.chores import repeat
 from edrid.runs.fields import Name, moment
 from edrid.runs.manager import Runs
 from edrid.runs.run import StartRun
-from edrid.runs.services import Services
 from edrid.runs.store import Row, Transaction
 
 LOOK_SECONDS = 0.25
@@ -129,7 +128,7 @@ class _Schedule:
             idempotency_key=self._key(tick),
         )
         try:
-            run = await _Claim(self._runs, self._row, last, tick).accept(event)
+            run = await _Claim(self._runs.admission, self._row, last, tick).accept(event)
         except (Overloaded, Invalid) as error:
             self._report(tick, "a schedule's run was refused, and will be tried again", kind=error.kind)
         except Conflict:
@@ -150,10 +149,10 @@ class _Schedule:
 
 
 class _Claim(Admission):
-    """Accepts a run only if the same transaction moves a schedule on from `last` to `tick`."""
+    """The daemon's admission, except that the same transaction must move a schedule on from `last` to `tick`."""
 
-    def __init__(self, runs: Runs, name: str, last: float, tick: float) -> None:
-        super().__init__(Services(runs.host, runs.database, runs.store, runs.watchers), runs.scheduler)
+    def __init__(self, admission: Admission, name: str, last: float, tick: float) -> None:
+        vars(self).update(vars(admission))
         self._move = (name, last, tick)
 
     async def _insert(self, request: Any, tx: Transaction) -> Row:
