@@ -149,7 +149,7 @@ class _Schedule:
 
 
 class _Claim(Admission):
-    """The daemon's admission, except that the same transaction must move a schedule on from `last` to `tick`."""
+    """The daemon's admission, in a transaction that must also move a schedule from `last` to `tick`."""
 
     def __init__(self, admission: Admission, name: str, last: float, tick: float) -> None:
         vars(self).update(vars(admission))
