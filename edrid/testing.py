@@ -16,7 +16,7 @@ from pydantic_ai.models import Model
 
 from edrid import config as configs
 from edrid.audit import AGENT_AUDIT_ENV_VAR, AgentAction
-from edrid.daemon import Daemon
+from edrid.daemon import Daemon, logs
 from edrid.router import Router
 from edrid.runs import Run
 
@@ -60,11 +60,11 @@ class TestDaemon:
         return msgspec.json.decode(response.content, type=Run)
 
     async def restart(self) -> None:
-        """Stop without a grace period, and start again on the same state and port."""
-        await self._stop()
-        await self._start()
+        """Stop, and start again on the same state and port."""
+        await self.stop()
+        await self.start()
 
-    async def _start(self) -> None:
+    async def start(self) -> None:
         started = asyncio.get_running_loop().create_future()
         self._stopping = asyncio.Event()
 
@@ -83,7 +83,8 @@ class TestDaemon:
         self.client.base_url = self.url
         self._config.server.port = self.client.base_url.port or 0
 
-    async def _stop(self) -> None:
+    async def stop(self) -> None:
+        """Without a grace period: unfinished runs go on after `start`."""
         self._stopping.set()
         await self._task
         self._actions += self._mailbox.take()
@@ -99,11 +100,13 @@ async def serve(
     """
     environment = {f"{name}_API_KEY": "unset" for name in _PROVIDERS if model} | dict(os.environ)
     environment[AGENT_AUDIT_ENV_VAR] = audit or os.environ.get(AGENT_AUDIT_ENV_VAR) or "metadata"
+    logs.configure_for_tests()
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edrid-")))
         stack.enter_context(patch.dict(os.environ, environment))
         loaded = configs.load(Path(config))
         loaded.server.host, loaded.server.port, loaded.server.state_dir = "127.0.0.1", 0, folder
+        loaded.server.database = None
         loaded.audit.file = loaded.audit.file and folder / "audit.jsonl"
         headers = {}
         if loaded.auth.keys:
@@ -113,6 +116,6 @@ async def serve(
             httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False)
         )
         daemon = TestDaemon(loaded, model, client)
-        await daemon._start()
-        stack.push_async_callback(daemon._stop)
+        await daemon.start()
+        stack.push_async_callback(daemon.stop)
         yield daemon

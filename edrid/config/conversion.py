@@ -11,13 +11,7 @@ from edrid.config.variables import Substituted
 
 T = TypeVar("T")
 
-_TOML_WORDS = {
-    "`object`": "a table",
-    "`array`": "a list",
-    "`str`": "text",
-    " | null": "",
-    "`null`": "nothing",
-}
+_TOML_WORDS = {" | null": "", "`object`": "a table", "`array`": "a list", "`str`": "text"}
 
 
 def convert(value: Any, annotation: type[T], key: str) -> T:

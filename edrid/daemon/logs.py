@@ -8,12 +8,14 @@ import os
 import re
 import sys
 import traceback
+from functools import partial
 from typing import Any
 
 import structlog
 from structlog.typing import EventDict, Processor
 
 from edrid.config import Config
+from edrid.errors import ConfigError, UsageError
 
 # These libraries put traffic, URLs or exception text into their messages.
 _TALKATIVE = {
@@ -37,18 +39,9 @@ def configure(config: Config) -> None:
     with_text = config.server.log_error_messages
     secrets = sorted(_secrets(config), key=len, reverse=True)
 
-    def describe_exception(_: Any, __: str, event: EventDict) -> EventDict:
-        info = event.pop("exc_info", None)
-        error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
-        if isinstance(error, BaseException):
-            event["exception"] = _format(error, with_text, set())
-        record = event.get("_record")
-        if (
-            record
-            and not with_text
-            and not event["_from_structlog"]
-            and record.name.split(".")[0] in _TALKATIVE
-        ):
+    def withhold(_: Any, __: str, event: EventDict) -> EventDict:
+        record = event["_record"]
+        if not with_text and record.name.split(".")[0] in _TALKATIVE:
             event["event"] = f"message withheld, from {record.module}.{record.funcName}"
         return event
 
@@ -71,9 +64,9 @@ def configure(config: Config) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=[*shared, structlog.stdlib.add_logger_name],
+            foreign_pre_chain=[*shared, structlog.stdlib.add_logger_name, withhold],
             processors=[
-                describe_exception,
+                partial(_describe_exception, with_text),
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
                 *renderers,
                 scrub,
@@ -82,6 +75,7 @@ def configure(config: Config) -> None:
     )
     logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
     logging.captureWarnings(True)
+    os.environ.setdefault("FASTMCP_LOG_ENABLED", "false")  # or it installs a handler of its own
     for name in _QUIET:
         logging.getLogger(name).setLevel(logging.WARNING)
     structlog.configure(
@@ -89,6 +83,23 @@ def configure(config: Config) -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
     )
+
+
+def configure_for_tests() -> None:
+    """Send the log, exception text included, to the standard library, where a test runner collects it."""
+    if not structlog.is_configured():
+        structlog.configure(
+            processors=[partial(_describe_exception, True), structlog.dev.ConsoleRenderer(colors=False)],
+            logger_factory=structlog.stdlib.LoggerFactory(),
+        )
+
+
+def _describe_exception(with_text: bool, _: Any, __: str, event: EventDict) -> EventDict:
+    info = event.pop("exc_info", None)
+    error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
+    if isinstance(error, BaseException):
+        event["exception"] = _format(error, with_text, set())
+    return event
 
 
 def _secrets(config: Config) -> set[str]:
@@ -110,6 +121,7 @@ def _format(error: BaseException, with_text: bool, seen: set[int]) -> str:
     frames = list(traceback.walk_tb(error.__traceback__))[-12:]
     # Without source lines, which can hold the exception's text as a literal.
     lines += [f'  File "{f.f_code.co_filename}", line {line}, in {f.f_code.co_name}' for f, line in frames]
+    with_text = with_text or isinstance(error, ConfigError | UsageError)  # edrid's words, which name a fix
     last = "".join(traceback.format_exception_only(error)).rstrip() if with_text else type(error).__qualname__
     return "\n".join([*lines, last])
 

@@ -121,12 +121,12 @@ async def test_the_page_says_that_it_is_disconnected_and_catches_up_by_itself(vi
     await page.get_by_role("link", name="support").click()
     await expect(page.get_by_role("treeitem")).to_have_count(2)
 
-    await daemon._stop()
+    await daemon.stop()
     try:
         await expect(page.get_by_role("status")).to_have_text("Disconnected")
         await expect(page.get_by_text("may be out of date")).to_be_visible()
     finally:
-        await daemon._start()
+        await daemon.start()
     await expect(page.get_by_text("no longer holds this run")).to_be_visible()
     await tab(page, "Runs")
     await daemon.restart()
