@@ -2,7 +2,7 @@
 
 import click
 
-from edrid.cli import approvals, backup, chat, hosting, run, runs, tail
+from edrid.cli import approvals, backup, chat, copy_state, hosting, run, runs, tail
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -24,7 +24,7 @@ def completion(shell: str) -> None:
 
 
 for command in (
-    *(hosting.init, hosting.check, hosting.serve, backup.backup),
+    *(hosting.init, hosting.check, hosting.serve, backup.backup, copy_state.copy_state),
     *(run.run, chat.chat, runs.runs, runs.cancel, tail.tail),
     *(approvals.approvals, approvals.approve, approvals.deny),
 ):

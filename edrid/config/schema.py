@@ -26,6 +26,7 @@ class ServerConfig(Struct):
     retention: Seconds | None = None
     allowed_origins: list[str] = []
     database: str | None = None
+    takeover_after: Annotated[float, Meta(ge=1, le=3600)] = 15
 
 
 class KeyConfig(Struct):

@@ -3,18 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from edrid.agents import BaseAgentWorker, Host
 from edrid.audit import AgentActionPolicy
 from edrid.config import Config, ManagerConfig, blamed_on, convert, load_object, mistake, suggest
 from edrid.config.schema import Seconds
+from edrid.daemon.relay import Relay
 from edrid.exporters import AuditFile
 from edrid.exporters.traces import traces_from_environment
 from edrid.exporters.webhooks import Webhooks
 from edrid.inspector import AgentInspectorManager, StoreLimits
 from edrid.router import Component, Manager, Worker
 from edrid.runs import Runs
+
+if TYPE_CHECKING:
+    from edrid.runs.store.postgres import Postgres
 
 _INSPECTOR_SWITCHES = {"enabled": True, "log_actions": False, "publish_updates": True}
 
@@ -38,6 +42,8 @@ def listeners(config: Config, host: Host, runs: Runs) -> Iterator[tuple[str, Com
     """edrid's own subscribers, each with the key that configures it."""
     if inspector := _inspector(config, host):
         yield "inspector", inspector
+    if config.server.database:
+        yield "server.database", Relay(cast("Postgres", runs.database), host.mode, inspector)
     if config.audit.file:
         yield "audit.file", AuditFile(config.audit.file)
     if traces := traces_from_environment(host.mode):
@@ -76,7 +82,7 @@ def _construct(entry: ManagerConfig, base: Any, key: str) -> Any:
         return found(**entry.kwargs)
 
 
-def _inspector(config: Config, host: Host) -> Component | None:
+def _inspector(config: Config, host: Host) -> AgentInspectorManager | None:
     table = dict(config.inspector)
     known = [*_INSPECTOR_SWITCHES, *StoreLimits.__dataclass_fields__]
     for name in table.keys() - known:

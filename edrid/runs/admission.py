@@ -17,8 +17,8 @@ from edrid.runs.run import StartRun, Usage
 from edrid.runs.scheduler import Scheduler
 from edrid.runs.services import Services
 from edrid.runs.store import Row, Transaction, new_id
-from edrid.runs.store.journals import insert_entries, replace_messages
-from edrid.runs.store.rows import count, run_row, unfinished_in
+from edrid.runs.store.journals import insert_entries, locked, replace_messages
+from edrid.runs.store.rows import count, unfinished_in
 
 MOST_DEPTH = 8
 MOST_METADATA_BYTES = 256 * 1024
@@ -75,7 +75,7 @@ class Admission:
                 )
             return first
         if parent is not None:
-            now_parent = await run_row(tx, parent["id"])
+            now_parent = await locked(tx, parent["id"])  # or a cancel could miss this child
             if now_parent is None or now_parent["cancelling"] or now_parent["epoch"] != parent["epoch"]:
                 raise Conflict("The run that this call belongs to has stopped.", kind="parent-stopped")
 

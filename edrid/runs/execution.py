@@ -18,6 +18,8 @@ log = structlog.get_logger()
 
 class Execution:
     def __init__(self, services: Services) -> None:
+        self.row: Row | None = None
+        """The run as it was claimed."""
         self._services = services
         self._stopped: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._winding_down = asyncio.Event()
@@ -38,7 +40,7 @@ class Execution:
             self._stopped.set_result(outcome)
 
     async def run(self, row: Row, opening: Opening | None) -> None:
-        services = self._services
+        services, self.row = self._services, row
         turn = await persistently(partial(Turn.load, services, row, opening, self._winding_down))
         try:
             outcome = await self._supervise(turn)

@@ -21,10 +21,12 @@ from edrid.runs.approval import (
     ListApprovals,
 )
 from edrid.runs.chores import repeat
+from edrid.runs.leases import Lease
 from edrid.runs.manager import Runs
 from edrid.runs.store import Row, Transaction, new_id, persistently
 from edrid.runs.store.journals import locked
 from edrid.runs.store.rows import as_decision, decode_approval
+from edrid.runs.watchers import Watch
 
 
 class Inbox(Manager):
@@ -66,33 +68,45 @@ class Inbox(Manager):
     async def solve_req_ask(self, event: AskApproval) -> Decisions:
         """For a run that waits in memory, such as one inside a worker."""
         holder = new_id()
-        statement = "SELECT * FROM approvals WHERE run = $1 AND holder = $2"
-        with self._runs.watchers.watch(holder, "status") as watch:
-            try:
-                opened = await self._database.write(
-                    lambda tx: self._approvals.open(
-                        tx, event.run_id, event.agent, event.questions, event.timeout, holder
-                    )
+        lease = Lease(event.run_id, holder=holder)
+
+        async def open_approvals(tx: Transaction) -> list[Approval]:
+            await self._runs.leases.take(tx, lease)
+            return await self._approvals.open(
+                tx, event.run_id, event.agent, event.questions, event.timeout, holder
+            )
+
+        async def withdraw() -> None:
+            settled = False
+            with suppress(Unavailable):  # then they are withdrawn as after a crash
+                await opening
+                await self._database.write(
+                    lambda tx: self._approvals.withdraw(tx, "run = $1 AND holder = $2", event.run_id, holder)
                 )
-                while True:
-                    await watch.changed()
-                    rows = await persistently(partial(self._database.all, statement, event.run_id, holder))
-                    approvals = {row["id"]: decode_approval(row["body"]) for row in rows}
-                    statuses = {approval.status for approval in approvals.values()}
-                    if len(approvals) < len(opened) or "withdrawn" in statuses or self._runs.watchers.closed:
-                        raise Unavailable(
-                            "The approval was withdrawn, so its call did not run.", kind="withdrawn"
-                        )
-                    if "pending" not in statuses:
-                        return Decisions([as_decision(approvals[approval.id]) for approval in opened])
+                settled = True
+            self._runs.leases.end(lease, settled=settled)
+
+        with self._runs.watchers.watch(holder, "status") as watch:
+            opening = asyncio.create_task(self._database.write(open_approvals))
+            try:
+                decisions = await self._decisions(await asyncio.shield(opening), holder, watch)
             except (asyncio.CancelledError, Unavailable):
-                with suppress(Unavailable):  # then the next start withdraws them
-                    await self._database.write(
-                        lambda tx: self._approvals.withdraw(
-                            tx, "run = $1 AND holder = $2", event.run_id, holder
-                        )
-                    )
+                await asyncio.shield(withdraw())
                 raise
+        self._runs.leases.end(lease, settled=True)
+        return decisions
+
+    async def _decisions(self, opened: list[Approval], holder: str, watch: Watch) -> Decisions:
+        statement = "SELECT * FROM approvals WHERE run = $1 AND holder = $2"
+        while True:
+            await watch.changed()
+            rows = await persistently(partial(self._database.all, statement, opened[0].run_id, holder))
+            approvals = {row["id"]: decode_approval(row["body"]) for row in rows}
+            statuses = {approval.status for approval in approvals.values()}
+            if len(approvals) < len(opened) or "withdrawn" in statuses or self._runs.watchers.closed:
+                raise Unavailable("The approval was withdrawn, so its call did not run.", kind="withdrawn")
+            if "pending" not in statuses:
+                return Decisions([as_decision(approvals[approval.id]) for approval in opened])
 
     def _edit(self, row: Row, args: dict[str, Any], approved: bool) -> dict[str, Any]:
         approval, host = decode_approval(row["body"]), self._runs.host

@@ -224,7 +224,7 @@ class Journal(Gates):
         self._running += 1
         try:
             self._recorder.add(Started(call.id, call.args))
-            await self._recorder.saved()
+            await self._recorder.secured()
             return await execute()
         except ApprovalRequired:
             self._recorder.add(Deferred(call.id))

@@ -8,6 +8,7 @@ from edrid.agents import Host
 from edrid.errors import NotFound, Unavailable
 from edrid.router import Caller, Manager, clocks_stopped
 from edrid.runs.admission import Admission
+from edrid.runs.leases import Leases
 from edrid.runs.run import (
     AgentList,
     AgentSummary,
@@ -24,20 +25,36 @@ from edrid.runs.services import Services
 from edrid.runs.store import Row, RunStore, Sqlite, persistently
 from edrid.runs.store.notices import Notices
 from edrid.runs.store.rows import as_run, awaits_a_person, is_held_up, run_row
+from edrid.runs.store.url import require_postgres
 from edrid.runs.stream import Cursor, RunEvent, follow
 from edrid.runs.watchers import Watchers
+
+
+def _assemble(host: Host, store: RunStore) -> tuple[Services, Scheduler]:
+    server = host.config.server
+    if server.database:
+        require_postgres(server.database)
+        from edrid.runs.cluster import join
+
+        return join(server.database, host, store)
+    services = Services(host, Sqlite(server.state_dir), store, Watchers(), Leases())
+    return services, Scheduler(services)
 
 
 class Runs(Manager):
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.database = database = Sqlite(host.config.server.state_dir)
         self.store = RunStore(Notices(host.router))
-        self.watchers = Watchers()
-        services = Services(host, database, self.store, self.watchers)
-        self.scheduler = Scheduler(services)
+        services, self.scheduler = _assemble(host, self.store)
+        self.database, self.watchers, self.leases = services.database, services.watchers, services.leases
         self.admission = Admission(services, self.scheduler)
-        database.listeners.append(self.watchers.wake)
+        self.database.listeners.append(self.watchers.wake)
+
+    async def setup(self) -> None:
+        await self.leases.open()
+
+    async def teardown(self) -> None:
+        await self.leases.close()
 
     async def solve_req_list_agents(self, event: ListAgents) -> AgentList:
         summaries = []
@@ -94,7 +111,7 @@ class Runs(Manager):
                 if row["finished_at"] is not None or (until_paused and (held or self.watchers.closed)):
                     return row
                 if self.watchers.closed:
-                    message = f"The daemon is shutting down. The run {run_id} goes on after its next start."
+                    message = f"The daemon is shutting down. The run {run_id} goes on after a restart."
                     raise Unavailable(message, kind="shutting-down")
                 with clocks_stopped() if held else nullcontext():
                     await watch.changed()

@@ -42,8 +42,7 @@ class Narrator:
         if self.draft is None:
             await self._recorder.saved()  # the draft's place in the stream is after all of that
             self.draft = self._watchers.drafts[self._run_id] = Draft(self._recorder.position)
-        self.draft.write(text)
-        self._watchers.wake("draft", self._run_id)
+        self._watchers.write(self._run_id, self.draft, text)
 
     def note(self, response: ModelResponse) -> None:
         draft, self.draft = self.draft, None

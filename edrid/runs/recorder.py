@@ -1,6 +1,7 @@
 """Gathers what one execution does, and writes it to the journal in order."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -23,6 +24,7 @@ class Recorder:
         self._elapsed = elapsed
         self._database = services.database
         self._store = services.store
+        self._leases = services.leases
         self._pending = Progress(decode_usage(row["usage"]), row["elapsed"])
         self._writing: asyncio.Task[None] | None = None
 
@@ -52,6 +54,16 @@ class Recorder:
         self.save()
         if self._writing is not None:
             await asyncio.shield(self._writing)
+
+    async def secured(self) -> None:
+        """`saved`, for a caller about to have an effect: the run is also still this execution's now."""
+        asked = time.monotonic()
+        await self.saved()
+        while not self._leases.unbroken_since(asked):  # it may have been lost just after that commit
+            await asyncio.sleep(0.05)
+            if self._leases.unbroken_since(now := time.monotonic()):
+                await persistently(partial(self._database.write, partial(self._store.confirm, row=self.row)))
+                asked = now
 
     async def rest(self) -> Progress:
         """What is not written yet, for the execution's last write."""

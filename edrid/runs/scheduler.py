@@ -12,6 +12,7 @@ import structlog
 
 from edrid.runs import crashes
 from edrid.runs.execution import Execution
+from edrid.runs.leases import Lease
 from edrid.runs.run import RunError
 from edrid.runs.services import Services
 from edrid.runs.store import Ending, Row, Transaction, persistently
@@ -72,6 +73,7 @@ class Scheduler:
         return True
 
     async def start(self, tx: Transaction, row: Row, opening: Opening | None) -> None:
+        await self._services.leases.take(tx, Lease(row["id"], row["epoch"]))
         tx.after_commit.append(partial(self._launch, Ticket.of(row), row, opening))
 
     async def offer(self, tx: Transaction, row: Row) -> None:
@@ -133,9 +135,12 @@ class Scheduler:
         while self._executions and loop.time() < end:
             await asyncio.wait(self._executions, timeout=min(end - loop.time(), 60))
 
-    def _hear(self, topic: str, run_id: str) -> None:
-        if topic == "cancel" and (execution := self._by_run.get(run_id)):
+    def _hear(self, topic: str, key: str) -> None:
+        if topic == "cancel" and (execution := self._by_run.get(key)):
             execution.cancel()
+
+    def _tried(self, run_id: str) -> None:
+        """The run has been claimed, or turned out not to be waiting for that."""
 
     def _enqueue(self, ticket: Ticket) -> None:
         if not ticket.depth:
@@ -182,10 +187,14 @@ class Scheduler:
     async def _execute(
         self, execution: Execution, run_id: str, row: Row | None, opening: Opening | None
     ) -> None:
-        database, store = self._services.database, self._services.store
+        database, store, leases = self._services.database, self._services.store, self._services.leases
 
         async def claim(tx: Transaction) -> Row | None:
-            if claimed := None if self._winding_down else await store.claim(tx, run_id):
+            if self._winding_down:
+                return None
+            tx.after_commit.append(partial(self._tried, run_id))
+            if claimed := await store.claim(tx, run_id):
+                await leases.take(tx, Lease(run_id, claimed["epoch"]))
                 tx.after_commit.append(partial(self._by_run.__setitem__, run_id, execution))
             return claimed
 
@@ -194,9 +203,14 @@ class Scheduler:
                 error = RunError("internal", "The daemon could not read or write this run. Its log says why.")
                 await store.finish(tx, {**now, "epoch": 0}, Ending("failed", error))
 
+        settled = False
         try:
             if row := row or await persistently(partial(database.write, claim)):
                 await execution.run(row, opening)
+            settled = True
         except Exception:
             log.exception("a run could not be executed", run_id=run_id)
             await persistently(partial(database.write, give_up))
+        finally:
+            if row:
+                leases.end(Lease(run_id, row["epoch"]), settled=settled)

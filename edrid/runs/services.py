@@ -1,6 +1,7 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from edrid.agents import Host
+from edrid.runs.leases import Leases
 from edrid.runs.store import Database, RunStore
 from edrid.runs.watchers import Watchers
 
@@ -13,3 +14,4 @@ class Services:
     database: Database
     store: RunStore
     watchers: Watchers
+    leases: Leases = field(default_factory=Leases)

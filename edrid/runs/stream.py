@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -63,12 +64,11 @@ async def follow(
                 if latest is None:
                     return
                 over = over or latest["finished_at"] is not None
-                over = over or (until_paused and await is_held_up(database, latest))
+                over = over or (until_paused and await persistently(partial(is_held_up, database, latest)))
                 while cursor.position < latest["entries"]:
-                    most = min(_PAGE, latest["entries"] - cursor.position)
-                    if not (entries := await entries_of(database, run_id, cursor.position, most)):
+                    entries, run = await persistently(partial(_page, database, latest, cursor.position))
+                    if not entries:
                         return
-                    run = await as_run(database, latest) if any(type(e) is Status for e in entries) else None
                     for entry in entries:
                         for event in _events(entry, cursor, run):
                             yield event
@@ -85,6 +85,12 @@ async def follow(
                         f"{cursor.position}-{cursor.draft}-{cursor.offset}", "text", {"delta": delta}
                     )
             changed = await watch.changed()
+
+
+async def _page(database: Database, row: Row, after: int) -> tuple[list[Entry], Run | None]:
+    """The next entries that `row` counts, and the run if they need it."""
+    entries = await entries_of(database, row["id"], after, min(_PAGE, row["entries"] - after))
+    return entries, await as_run(database, row) if any(type(each) is Status for each in entries) else None
 
 
 def _events(entry: Entry, cursor: Cursor, run: Run | None) -> Iterator[RunEvent]:

@@ -14,10 +14,12 @@ class Draft:
         self.after = after
         """The journal entry that it follows."""
         self.token = token_hex(4)
+        self.length = 0
         self._text = StringIO(newline="")
 
     def write(self, delta: str) -> None:
-        self._text.write(delta)
+        self._text.seek(self.length)  # a reader may have asked for text beyond the end
+        self.length += self._text.write(delta)
 
     def read(self, offset: int = 0) -> str:
         self._text.seek(offset)
@@ -65,6 +67,10 @@ class Watchers:
         for watch in self._watches.get(key, ()):
             if topic in watch.topics:
                 watch.wake(topic)
+
+    def write(self, run_id: str, draft: Draft, delta: str) -> None:
+        draft.write(delta)
+        self.wake("draft", run_id)
 
     def wake_all(self) -> None:
         for watches in self._watches.values():

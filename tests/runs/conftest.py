@@ -3,12 +3,19 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.desk import Desk
+from tests.support.postgres import Postgres
 
 
-@pytest.fixture(scope="module")
-def new_database():
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def new_database(request):
     """Makes the value of `server.database` for a new, empty database."""
-    return lambda: ""
+    return request.getfixturevalue("postgres").new_database if request.param == "postgres" else lambda: ""
 
 
 @pytest.fixture(scope="module")
@@ -22,4 +29,4 @@ def desk(tmp_path_factory, llm, new_database):
 def own_desk(tmp_path, llm, new_database):
     """Starts a daemon for one test, with these environment variables."""
     with ExitStack() as stack:
-        yield lambda **env: stack.enter_context(Desk(tmp_path, llm, new_database(), **env))
+        yield lambda **env: stack.enter_context(Desk(tmp_path, llm, new_database(), TAKEOVER="2", **env))

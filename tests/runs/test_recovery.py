@@ -11,7 +11,8 @@ from tests.support.desk import Desk, call, text_of, together
 @pytest.fixture(scope="module")
 def crashed(tmp_path_factory, new_database):
     """A daemon that was killed with each of `runs` in the middle of something, and started again."""
-    with scripted_model() as llm, Desk(tmp_path_factory.mktemp("crashed"), llm, new_database()) as desk:
+    folder = tmp_path_factory.mktemp("crashed")
+    with scripted_model() as llm, Desk(folder, llm, new_database(), TAKEOVER="2") as desk:
         prompts = {
             "safe": ("desk", call("do", name="earlier") + "\n" + call("safe_hold", name="safe")),
             "marked": (
@@ -137,8 +138,12 @@ def test_a_run_whose_tool_a_deploy_removed_fails_with_that_reason(crashed):
     assert "outcome is unknown" in crashed.seen_by_model("fragile")[-2]["content"]
 
 
-def test_a_run_whose_agent_a_deploy_removed_fails_with_that_reason(crashed):
-    assert crashed.until(crashed.runs["orphan"], "failed")["error"]["kind"] == "agent-removed"
+def test_a_run_whose_agent_a_deploy_removed_fails_unless_another_node_may_have_it(crashed):
+    if crashed.env["DATABASE"]:
+        crashed.until(crashed.runs["orphan"], "queued")
+        assert crashed.cancel(crashed.runs["orphan"]).json()["status"] == "cancelled"
+    else:
+        assert crashed.until(crashed.runs["orphan"], "failed")["error"]["kind"] == "agent-removed"
 
 
 def test_a_stream_is_rejoined_across_the_crash(crashed):

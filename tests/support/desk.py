@@ -12,6 +12,7 @@ from tests.support.daemon import Daemon, server_sent_events, wait_for
 CONFIG = """
 [server]
 database = "${DATABASE:-}"
+takeover_after = "${TAKEOVER:-15}"
 shutdown_grace = "${GRACE:-5}"
 max_running = "${MAX_RUNNING:-1000}"
 max_queued = "${MAX_QUEUED:-10000}"
@@ -103,10 +104,10 @@ def lines_of(response):
 class Desk(Daemon):
     """Its client has the admin key."""
 
-    def __init__(self, folder, llm, database="", **env):
+    def __init__(self, folder, llm, database="", config=CONFIG, **env):
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(__file__).with_name("desk_app.py"), folder)
-        (folder / "config.toml").write_text(CONFIG)
+        (folder / "config.toml").write_text(config)
         (folder / "effects").touch()
         self.folder = folder
         self.llm = llm

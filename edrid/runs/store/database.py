@@ -56,7 +56,7 @@ class Transaction(Sql):
 
     def signal(self, topic: str, key: str) -> None:
         """Once this commits, tell every daemon on the database."""
-        self.after_commit.append(partial(self.database.deliver, topic, key))
+        self.after_commit.append(partial(self.database.signal, topic, key))
 
 
 class Database(Sql):
@@ -64,6 +64,9 @@ class Database(Sql):
 
     def __init__(self) -> None:
         self.listeners: list[Callable[[str, str], None]] = []
+
+    def signal(self, topic: str, key: str) -> None:
+        self.deliver(topic, key)
 
     def deliver(self, topic: str, key: str) -> None:
         for listener in self.listeners:
@@ -80,7 +83,7 @@ class Database(Sql):
     async def write(self, job: Callable[[Transaction], Awaitable[T]]) -> T:
         """Run `job` in a transaction, and return once that is on disk. Cancelling does not undo it.
 
-        A job awaits nothing but its transaction.
+        A job awaits nothing but its transaction. It may be run again after a rollback, and alongside others.
         """
 
     @abstractmethod

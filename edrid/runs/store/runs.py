@@ -78,6 +78,12 @@ class RunStore:
             return None
         return await self._set_status(tx, row, "running")
 
+    async def confirm(self, tx: Transaction, row: Row) -> None:
+        """`LostRun`, unless the run is still as it was claimed."""
+        now = await locked(tx, row["id"])
+        if now is None or now["epoch"] != row["epoch"]:
+            raise LostRun
+
     async def record(self, tx: Transaction, row: Row, progress: Progress) -> int:
         """Write an execution's progress, and return the position of the journal's last entry."""
         advanced = any(isinstance(entry, Responded | Returned) for entry in progress.entries)

@@ -102,7 +102,7 @@ MIGRATIONS = [
 ]
 
 
-async def migrate(tx: Transaction) -> None:
+async def migrate(tx: Transaction, text: str = "TEXT") -> None:
     await tx.all("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY)")
     found = len(await tx.all("SELECT version FROM migrations"))
     if found > len(MIGRATIONS):
@@ -111,6 +111,6 @@ async def migrate(tx: Transaction) -> None:
             f"{len(MIGRATIONS)}. Upgrade edrid, or restore a backup from before the upgrade."
         )
     for version, script in enumerate(MIGRATIONS[found:], found + 1):
-        for statement in script.split(";"):
+        for statement in script.replace("TEXT", text).split(";"):
             await tx.all(statement)
         await tx.all("INSERT INTO migrations VALUES ($1)", version)
