@@ -1,6 +1,5 @@
 """The ASGI app: which route serves what."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +15,7 @@ from edrid.runs import StartRun
 from edrid.web.cors import with_cors
 from edrid.web.dashboard import dashboard_routes
 from edrid.web.events import event_endpoint
-from edrid.web.gateway import Gateway
+from edrid.web.gateway import Gateway, Guarded
 from edrid.web.mounts import Mount
 from edrid.web.openapi import document
 from edrid.web.operations import Endpoint, Operation
@@ -46,27 +45,28 @@ class Web:
             ),
             Endpoint(Operation("GET", "/openapi.json", "openapi", "This document.", ""), self._openapi),
         )
-        self.add(dashboard_routes(), [])
-        self.add([WebSocketRoute("/ws", Sockets(gateway, self._add_events()).serve)], [])
+        self._add(*dashboard_routes())
+        self._add(WebSocketRoute("/ws", Sockets(gateway, self._add_events()).serve))
 
     def serve(self, *endpoints: Endpoint) -> None:
         """Route each, and list it in `/openapi.json`."""
-        for operation, handler, on_error in endpoints:
-            route = self.gateway.route(operation.method, operation.path, operation.scope, handler, on_error)
-            self.add([route], [operation])
+        for endpoint in endpoints:
+            method, path = endpoint.operation.method, endpoint.operation.path
+            for other in self._routes:
+                if (
+                    type(other) is Route
+                    and method in (other.methods or ())
+                    and _shape(other.path) == _shape(path)
+                ):
+                    raise ConfigError(f"{method} {path} is served twice. Change the path in @api.")
+            self._add(Route(path, Guarded(self.gateway, endpoint), methods=[method]))
+            self.operations.append(endpoint.operation)
 
-    def add(self, routes: Sequence[Route | WebSocketRoute], operations: list[Operation]) -> None:
+    def _add(self, *routes: Route | WebSocketRoute) -> None:
         for route in routes:
             for mount in self.mounts:
                 mount.keep_clear_of(route.path)
-        for operation in operations:
-            for other in self.operations:
-                if (other.method, _shape(other.path)) == (operation.method, _shape(operation.path)):
-                    raise ConfigError(
-                        f"{operation.method} {operation.path} is served twice. Change the path in @api."
-                    )
         self._routes += routes
-        self.operations += operations
 
     def _add_events(self) -> dict[str, type[Event[Any]]]:
         resources: dict[str, type[Event[Any]]] = {}

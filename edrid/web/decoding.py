@@ -71,7 +71,7 @@ def _invalid(error: Exception) -> Invalid:
 
 
 @cache
-def _kinds(event_type: type[Event[Any]]) -> dict[str, tuple[type, ...]]:
+def _kinds(event_type: type[msgspec.Struct]) -> dict[str, tuple[type, ...]]:
     """What each field may be, by its name in a request."""
     info: Any = inspect.type_info(public_fields(event_type))
     return {field.encode_name: tuple(map(type, _members(field.type))) for field in info.fields}
@@ -83,6 +83,12 @@ def _members(annotation: inspect.Type) -> list[inspect.Type]:
     if isinstance(annotation, inspect.UnionType):
         return [member for each in annotation.types for member in _members(each)]
     return [annotation]
+
+
+def is_moment(struct: type[msgspec.Struct], name: str) -> bool:
+    """Whether the field takes a date and time, and no other text."""
+    kinds = _kinds(struct)[name]
+    return inspect.DateTimeType in kinds and inspect.StrType not in kinds
 
 
 def query_fields(request: Request, event_type: type[Event[Any]]) -> dict[str, Any]:
@@ -120,10 +126,13 @@ def build_event(event_type: type[EventT], json: Mapping[str, Any], text: Mapping
 
 
 def _from_text(event_type: type[Event[Any]], name: str, value: Any) -> Any:
-    if inspect.StrType in _kinds(event_type)[name]:
+    if inspect.StrType in (kinds := _kinds(event_type)[name]):
         return value
     annotation = next(f.type for f in msgspec.structs.fields(event_type) if f.encode_name == name)
     try:
-        return convert(value, annotation, strict=False)
+        converted = convert(value, annotation, strict=inspect.DateTimeType in kinds)
     except msgspec.ValidationError as error:
         raise ValueError(f"{error} - at `{name}`") from None
+    if converted is None:
+        raise ValueError(f"A URL has no null. Leave `{name}` out")
+    return converted

@@ -2,24 +2,22 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 from starlette.requests import HTTPConnection, Request
-from starlette.responses import Response as Reply
-from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from edrid.config import Config
-from edrid.errors import EdridError, Unavailable
+from edrid.errors import Unavailable
 from edrid.router import Caller, Event, Response, Router
 from edrid.runs import Runs, StartRun
 from edrid.web.auth import Gatekeeper, require
 from edrid.web.decoding import parse_object, read_body
-from edrid.web.operations import Handler
-from edrid.web.replies import error_reply, presentable
+from edrid.web.operations import Endpoint
+from edrid.web.replies import presentable
 
 ResponseT = TypeVar("ResponseT", bound=Response)
 
@@ -39,18 +37,8 @@ class Gateway:
         self._in_flight = 0
         self._idle = asyncio.Event()
 
-    def route(
-        self,
-        method: str,
-        path: str,
-        scope: str | None,
-        handler: Handler,
-        on_error: Callable[[EdridError], Reply] = error_reply,
-    ) -> Route:
-        """A route for callers that have `scope`. With "" any key will do, and with None none is needed."""
-        return Route(path, _Guarded(self, scope, handler, on_error), methods=[method])
-
     def admit(self, connection: HTTPConnection, scope: str) -> Caller:
+        """The caller, if they have `scope`. With "" any key will do."""
         caller = self.gatekeeper.identify(connection)
         if scope:
             require(caller, scope)
@@ -95,18 +83,13 @@ def _helps_to_finish(event: Event[Any]) -> bool:
     return type(event).__module__.startswith("edrid.")
 
 
-class _Guarded:
-    def __init__(
-        self,
-        gateway: Gateway,
-        scope: str | None,
-        handler: Handler,
-        on_error: Callable[[EdridError], Reply],
-    ) -> None:
+class Guarded:
+    """An endpoint as an ASGI app."""
+
+    def __init__(self, gateway: Gateway, endpoint: Endpoint) -> None:
         self._gateway = gateway
-        self._scope = scope
-        self._handler = handler
-        self._on_error = on_error
+        operation, self._handler, self._on_error = endpoint
+        self._scope = operation.scope
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)

@@ -1,6 +1,8 @@
 """`/openapi.json`, built from the same types that decode the requests."""
 
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -8,9 +10,8 @@ import msgspec
 
 from edrid.encoding import adapter
 from edrid.router import ApiRoute
+from edrid.web.decoding import is_moment
 from edrid.web.operations import IN_QUERY, Operation
-
-__all__ = ["Operation", "document"]
 
 Json = dict[str, Any]
 
@@ -33,7 +34,10 @@ def document(operations: Iterable[Operation]) -> Json:
     )
     schemas = dict(zip(types, references, strict=True))
     paths: dict[str, Json] = {}
+    names: Counter[str] = Counter()
     for operation in operations:
+        names[name := operation.name] += 1  # an application's `/health` has the name of `/healthz`
+        operation = replace(operation, name=name if names[name] == 1 else f"{name}-{names[name]}")
         path = operation.path.replace(":path}", "}")
         paths.setdefault(path, {})[operation.method.lower()] = _describe(operation, schemas, components)
     return {
@@ -72,7 +76,11 @@ def _describe(operation: Operation, schemas: dict[Any, Json], components: Json) 
     }
     whole = {} if operation.fields is None else schemas[operation.fields]
     whole = components[whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
-    properties = dict(whole.get("properties", {}))
+    properties = {
+        # msgspec leaves the format out where the offset is optional.
+        name: schema | {"format": "date-time"} if is_moment(operation.fields, name) else schema
+        for name, schema in whole.get("properties", {}).items()
+    }
     for name in ApiRoute(operation.path, operation.method, "", "").parameters:
         schema = _not_null(properties.pop(name, {"type": "string"}))
         described["parameters"].append({"name": name, "in": "path", "required": True, "schema": schema})

@@ -18,7 +18,7 @@ def bind(config: ServerConfig) -> socket.socket:
     """Take the port before anything starts. Connections wait in its backlog until `serving`."""
     family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
     try:
-        return socket.create_server((config.host, config.port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((config.host, config.port), family=family, backlog=_BACKLOG)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             problem = f"port {config.port} is in use. Stop what is using it, or choose another with --port."
@@ -30,6 +30,9 @@ def bind(config: ServerConfig) -> socket.socket:
         raise mistake(
             "server.host", f"{config.host!r} is not an address of this machine. Try 127.0.0.1."
         ) from None
+    # Connections inherit it. Without it, on asyncio's own loop, an answer's body waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class _Server(uvicorn.Server):
