@@ -16,21 +16,20 @@ _REFUSAL = (
 
 
 class LimitedHttp(HttpToolsProtocol):
-    _head_bytes: int | None = None
-    """Of a head that has not ended, not counting the read in which it began."""
+    _head_bytes = 0
+    """Read since the last piece of a body or end of a head, so that a chunked body's trailers count too."""
 
     def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
+        self._head_bytes += len(data)
         super().data_received(data)
-        if (self._head_bytes or 0) > MOST_HEAD_BYTES:
+        if self._head_bytes > MOST_HEAD_BYTES and not self.transport.is_closing():
             self.transport.write(_REFUSAL)
             self.transport.close()
 
-    def on_message_begin(self) -> None:
-        self._head_bytes = 0
-        super().on_message_begin()
-
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._head_bytes = 0
         super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)

@@ -10,6 +10,7 @@ import uvicorn
 
 from edrid.config import ServerConfig, mistake
 from edrid.web.app import Web
+from edrid.web.head_limit import LimitedHttp
 
 _BACKLOG = 4096
 
@@ -47,7 +48,7 @@ async def serving(web: Web, listener: socket.socket, config: ServerConfig) -> As
         uvicorn.Config(
             web.app,
             interface="asgi3",
-            http="httptools",
+            http=LimitedHttp,
             ws_max_size=config.max_body_bytes,
             ws_per_message_deflate=False,
             lifespan="off",

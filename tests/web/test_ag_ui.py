@@ -190,6 +190,7 @@ async def test_what_a_client_may_not_send_starts_nothing(daemon):
         (body(user([{"type": "binary", "mimeType": "image/png", "url": link}])), 400, "file-not-inline"),
         (body(image(type="data", value=PIXEL, mimeType="png")), 400, "invalid-file"),
         (body(user([{"type": "hologram"}])), 422, "invalid"),
+        (body(*[hello] * 4097), 422, "invalid"),
         (body(user(None)), 422, "invalid"),
         ({"messages": [hello]}, 422, "invalid"),
     ]:

@@ -125,6 +125,16 @@ async def test_cancelling_a_call_cancels_its_run_and_no_other_clients(daemon, mo
         assert (await calls[0]).content[0].text == "done: released"
 
 
+async def test_a_cancelled_request_gets_no_response(daemon):
+    headers = {"Accept": "text/event-stream", "Mcp-Session-Id": "s"}
+    call = message("tools/call", name="clerk", arguments={"prompt": "hold"})
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+    async with daemon.client.stream("POST", "/mcp", json=call, headers=headers) as response:
+        await seen.holding.wait()
+        assert (await daemon.client.post("/mcp", json=cancel, headers=headers)).status_code == 202
+        assert b"data:" not in await response.aread()
+
+
 async def test_a_client_that_takes_only_json_gets_it_and_may_leave(daemon):
     def call(prompt):
         return daemon.client.post(

@@ -7,6 +7,8 @@ import json
 import openai
 import pytest
 
+from edrid.runs import Runs
+from edrid.web.protocols.openai import _LATEST_WITH_KEY_BETWEEN
 from tests.support.protocols import (
     CONFIG,
     KEY,
@@ -157,6 +159,7 @@ async def test_what_cannot_be_honoured_gets_a_400_and_starts_nothing(daemon, cli
         (hello, {"response_format": {"type": "json_object"}}, "unsupported-parameter"),
         (hello, {"user": "x" * 201}, "invalid"),
         ([], {}, "invalid"),
+        ([], {"extra_body": {"messages": hello * 4097}}, "invalid"),
         ([{"role": "robot", "content": "hi"}], {}, "invalid"),
         ([user("")], {}, "no-user-message"),
         ([*hello, {"role": "assistant", "content": "So"}], {}, "no-user-message"),
@@ -216,6 +219,19 @@ async def test_a_paused_run_says_so_and_stays_open_for_the_decision(daemon, clie
     assert (await until(daemon, "succeeded"))["output"] == "done: refunded"
 
 
+async def test_a_decision_that_comes_as_the_run_pauses_gives_the_answer(daemon, client, monkeypatch):
+    wait = Runs.wait
+
+    async def wait_and_decide(*arguments, **options):
+        row = await wait(*arguments, **options)
+        for approval in (await runs(daemon))[0]["approvals"]:
+            await daemon.client.post(f"/v1/approvals/{approval['id']}", json={"approved": True})
+        return row
+
+    monkeypatch.setattr(Runs, "wait", wait_and_decide)
+    assert await ask(client, "refund") == "done: refunded"
+
+
 @both_ways
 async def test_leaving_stops_the_run_and_a_retry_does_not_start_it_again(daemon, client, stream):
     asking = asyncio.create_task(ask(client, "hold", stream=stream))
@@ -247,6 +263,11 @@ async def test_a_retry_joins_its_run_even_after_a_restart(daemon, client, stream
     await daemon.restart()
     assert await ask(client, "lookup", stream=stream, **RETRY) == first
     assert seen.effects == ["lookup"]
+
+
+async def test_a_retry_finds_its_run_by_index(daemon):
+    plan = await daemon._daemon.runs.database.all(f"EXPLAIN QUERY PLAN {_LATEST_WITH_KEY_BETWEEN}", *"abc")
+    assert ["runs_by_key" in step["detail"] for step in plan] == [True]
 
 
 async def test_only_a_recent_retry_of_the_same_body_and_key_joins(client, monkeypatch):

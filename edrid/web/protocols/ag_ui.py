@@ -1,9 +1,9 @@
 """`/v1/agents/{agent}/ag-ui`: what a request may hold. The rest needs the extra, and loads at first use."""
 
 from importlib import import_module
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response as Reply
 
@@ -44,7 +44,7 @@ class AgUiInput(Struct, rename="camel"):
 
     thread_id: str
     run_id: str
-    messages: list[AgUiMessage]
+    messages: Annotated[list[AgUiMessage], Meta(max_length=history.MOST_MESSAGES)]
     tools: list[Any] | None = None
     resume: list[Any] | None = None
     forwarded_props: Any = None

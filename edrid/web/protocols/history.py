@@ -22,6 +22,9 @@ from edrid.encoding import convert
 from edrid.errors import BadRequest
 from edrid.runs import Binary
 
+MOST_MESSAGES = 4096
+"""They are decoded and stored on the loop."""
+
 
 def client_tools(field: str) -> BadRequest:
     return BadRequest(

@@ -205,7 +205,8 @@ class _Mcp:
                             )
             else:
                 await visit.wait()
-        yield _event(exchange.result(mcp_tools.result(self._host.agents[visit.run.agent], visit)))
+        if not visit.has_left:  # a cancelled request gets no response
+            yield _event(exchange.result(mcp_tools.result(self._host.agents[visit.run.agent], visit)))
 
 
 def _event(message: Json) -> bytes:

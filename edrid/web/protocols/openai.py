@@ -41,8 +41,10 @@ _DO_NOT_RETRY = {"x-should-retry": "false"}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _LATEST_WITH_KEY_BETWEEN = """
     SELECT idempotency_key, finished_at FROM runs
-    WHERE idempotency_key BETWEEN $1 AND $2 AND owner = $3 ORDER BY idempotency_key DESC LIMIT 1
+    WHERE idempotency_key >= $1 AND idempotency_key <= $2 AND owner || '' = $3
+    ORDER BY idempotency_key DESC LIMIT 1
 """
+"""`|| ''` keeps the planner off the owner's index, by which it would read all of that key's runs."""
 
 
 def openai_endpoints(visits: Visits) -> list[Endpoint]:

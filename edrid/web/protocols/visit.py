@@ -10,7 +10,7 @@ from pydantic_ai import DeferredToolRequests, ModelMessage
 from starlette.requests import Request
 
 from edrid.encoding import encode
-from edrid.errors import Conflict, EdridError, Unavailable
+from edrid.errors import Conflict, EdridError, NotFound, Unavailable
 from edrid.router import Caller
 from edrid.runs import GetRun, Run, StartRun
 from edrid.web.decoding import build_event
@@ -45,7 +45,7 @@ class Visit:
         self._gateway = visits.gateway
         self._caller = caller
         self._has_outcome = False
-        self._has_left = False
+        self.has_left = False
         self._error: EdridError | None = None
         visits.present[run.id] += 1
 
@@ -69,8 +69,11 @@ class Visit:
     async def wait(self) -> None:
         """Until the run has ended, or cannot go on for now."""
         with self._awaiting_outcome():
-            await self._gateway.runs.wait(self.run.id, until_paused=True)
-            self.run = await self._gateway.request(GetRun(self.run.id), self._caller)
+            while True:
+                row = await self._gateway.runs.wait(self.run.id, until_paused=True)
+                self.run = await self._gateway.request(GetRun(self.run.id), self._caller)
+                if self.run.status == row["status"]:  # or else a decision came between the two
+                    break
 
     @contextmanager
     def _awaiting_outcome(self) -> Iterator[None]:
@@ -83,9 +86,9 @@ class Visit:
 
     async def leave(self) -> None:
         """Cancel the run if its last client has gone without an outcome."""
-        if self._has_left:
+        if self.has_left:
             return
-        self._has_left = True
+        self.has_left = True
         present, runs = self._visits.present, self._gateway.runs
         present[self.run.id] -= 1
         if not present[self.run.id]:
@@ -126,11 +129,11 @@ class Visit:
         if run.status in ("succeeded", "paused"):
             return None
         if self._gateway.runs.watchers.closed:
-            message = f"The daemon is shutting down. The run {run.id} goes on after its next start."
+            message = f"The daemon is shutting down. The run {run.id} goes on after a restart."
             return Unavailable(message, kind="shutting-down")
         if run.status == "queued":
             return None
-        return Conflict(f"The run {run.id} was deleted, or has resumed elsewhere.", kind="unknown-run")
+        return NotFound("The run's conversation was deleted.", kind="unknown-run")
 
     @property
     def answer(self) -> str:
