@@ -22,7 +22,7 @@ ROW["usage"] = b'{"requests":2,"tool_calls":1,"input_tokens":20,"output_tokens":
 
 async def milliseconds_a_run(config):
     """Of the whole process, which also holds the client and the receiver."""
-    async with serve(config) as daemon:
+    async with serve(config, live=True) as daemon:
         await daemon.run("clerk", "look")
         await scrape(daemon)
         started = time.process_time()
@@ -32,7 +32,7 @@ async def milliseconds_a_run(config):
 
 
 async def main(folder, receiver):
-    async with serve(project(folder, "")) as daemon:
+    async with serve(project(folder, ""), live=True) as daemon:
         metrics = Metrics(daemon._daemon.runs, float)
         started = time.process_time()
         for _ in range(100_000):

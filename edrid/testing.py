@@ -22,7 +22,7 @@ from edrid.runs import Run
 
 __all__ = ["TestDaemon", "serve"]
 
-# `Agent("openai:gpt-5")` wants a key as soon as its module is imported.
+# `Agent("openai:gpt-6.1-sol")` wants a key as soon as its module is imported.
 _PROVIDERS = ("OPENAI", "ANTHROPIC", "GOOGLE", "GROQ", "MISTRAL", "CO", "OPENROUTER", "DEEPSEEK", "XAI")
 
 
@@ -92,11 +92,16 @@ class TestDaemon:
 
 @asynccontextmanager
 async def serve(
-    config: str | os.PathLike[str], *, model: Model | None = None, audit: str | None = None
+    config: str | os.PathLike[str],
+    *,
+    model: Model | None = None,
+    audit: str | None = None,
+    live: bool = False,
 ) -> AsyncIterator[TestDaemon]:
     """Serve the config file on temporary state. `model` takes the place of every hosted agent's.
 
     `audit` is the audit mode. It defaults to the environment's, or else to `metadata`.
+    The config's database, webhooks and schedules may be a deployment's, so they count only with `live`.
     """
     environment = {f"{name}_API_KEY": "unset" for name in _PROVIDERS if model} | dict(os.environ)
     environment[AGENT_AUDIT_ENV_VAR] = audit or os.environ.get(AGENT_AUDIT_ENV_VAR) or "metadata"
@@ -106,7 +111,8 @@ async def serve(
         stack.enter_context(patch.dict(os.environ, environment))
         loaded = configs.load(Path(config))
         loaded.server.host, loaded.server.port, loaded.server.state_dir = "127.0.0.1", 0, folder
-        loaded.server.database = None
+        if not live:
+            loaded.server.database, loaded.webhooks, loaded.schedules = None, {}, {}
         loaded.audit.file = loaded.audit.file and folder / "audit.jsonl"
         headers = {}
         if loaded.auth.keys:

@@ -22,7 +22,7 @@ from pydantic_ai import (
     ToolDenied,
     ToolsetTool,
 )
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_core import to_json
 
@@ -82,9 +82,6 @@ class Gates(AbstractCapability[Any]):
         self.calls: dict[str, Call] = {}
         self._run_step: int | None = None
         self._unchecked = agent.unconfirmed
-
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="outermost")
 
     async def ask(self, questions: list[Question]) -> list[Decision]:
         event = AskApproval(self.run_id, self.hosted.name, questions, self.hosted.config.approval_timeout)

@@ -148,7 +148,7 @@ class Host:
                 self.models.get(entry.model, f"{key}.model")
             elif found.__init__ is AgentBase.__init__ and "model_name" not in kwargs:
                 raise mistake(
-                    key, f'{found.__name__} needs a model. Add one, such as model = "openai:gpt-5".'
+                    key, f'{found.__name__} needs a model. Add one, such as model = "openai:gpt-6.1-sol".'
                 )
             with blamed_on(f"{key}.class"):
                 instance = self._construct(found, kwargs)
@@ -185,7 +185,7 @@ class Host:
         if model is None and isinstance(source, AgentBase):
             model = override = self.models.get(source.model_name, key)
         if model is None and not entry.capabilities and agent.root_capability.get_model() is None:
-            raise mistake(key, 'the agent has no model. Add one, such as model = "openai:gpt-5".')
+            raise mistake(key, 'the agent has no model. Add one, such as model = "openai:gpt-6.1-sol".')
 
         policy = policy or (self.policies[entry.policy] if entry.policy else AgentActionPolicy())
         allowed = policy.under(self.mode)

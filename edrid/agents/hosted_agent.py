@@ -16,6 +16,7 @@ from pydantic_ai.models import Model
 from edrid.agents.deps import AgentDeps, RunInfo, current_run
 from edrid.agents.deps_factory import DepsFactory
 from edrid.agents.equipment import known_tools, load_capabilities, load_toolsets, unmatched
+from edrid.agents.fusion import REQUEST_HOOKS, fuse, has_hook
 from edrid.agents.gates import Gates
 from edrid.agents.lifecycle import audit_hooks
 from edrid.audit import ActionEmitter
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from edrid.agents.host import Host
 
 Prompt = str | Sequence[UserContent] | None
+
+_RETRIES: AbstractCapability[Any] = RetryOnModelErrors(initial_delay=0.5)
 
 
 class HostedAgent:
@@ -50,7 +53,7 @@ class HostedAgent:
         self._toolsets = load_toolsets(config.tools, f"{key}.tools")
         self._toolsets += [host.mcp[server].toolset for server in config.mcp]
         self._capabilities = load_capabilities(config.capabilities, f"{key}.capabilities")
-        self._add_retries()
+        self._retries = self._choose_retries()
 
         self.tools, complete = known_tools([*agent.toolsets, *self._toolsets], f"{key}.tools")
         self.unconfirmed = unmatched(config.confirm, self.tools)
@@ -74,12 +77,20 @@ class HostedAgent:
             cost_limit=None if limits.cost is None else Decimal(str(limits.cost)),
         )
 
-    def _add_retries(self) -> None:
+    def _choose_retries(self) -> list[AbstractCapability[Any]]:
+        """Add retries, unless the agent has its own. Returns them if they can be fused with the gates.
+
+        They must be innermost, so they cannot if another capability has a say on failed requests.
+        """
         present: list[AbstractCapability[Any]] = []
         for capability in (self.agent.root_capability, *self._capabilities):
             capability.apply(present.append)
-        if not any(isinstance(capability, RetryOnModelErrors) for capability in present):
-            self._capabilities.append(RetryOnModelErrors(initial_delay=0.5))
+        if any(isinstance(capability, RetryOnModelErrors) for capability in present):
+            return []
+        if any(has_hook(type(capability), hook) for capability in present for hook in REQUEST_HOOKS):
+            self._capabilities.append(_RETRIES)
+            return []
+        return [_RETRIES]
 
     @property
     def lacks_deps(self) -> bool:
@@ -131,14 +142,16 @@ class HostedAgent:
         self, prompt: Prompt, run: RunInfo, gates: Gates, *, caused_by: str | None = None, **options: Any
     ) -> AgentRunResult[Any]:
         """Run under `gates`. The caller brings the deps and the deadline."""
-        capabilities = [gates, *self._capabilities, *(options.pop("capabilities", None) or ())]
+        given = options.pop("capabilities", None) or ()
+        own: list[AbstractCapability[Any]] = [gates] if given else [gates, *self._retries]
         if self._emitter:
             event = current_event.get()
             links = {"caused_by": caused_by, "traceparent": event._caller.traceparent if event else None}
             metadata = {name: link for name, link in links.items() if link}
-            capabilities.insert(
+            own.insert(
                 0, audit_hooks(self._emitter, edri_event_id=event._id if event else None, metadata=metadata)
             )
+        capabilities = [fuse(*own), *self._capabilities, *given, *(self._retries if given else ())]
         defaults: dict[str, Any] = {
             "model": self.model,
             "usage_limits": self._limits,

@@ -54,7 +54,7 @@ class Models:
             named = f" {suggest(config.name, self._configs)}" if self._configs else ""
             raise mistake(
                 key,
-                f"{config.name!r} is not a [models] name or like 'openai:gpt-5'.{named}",
+                f"{config.name!r} is not a [models] name or like 'openai:gpt-6.1-sol'.{named}",
             )
         try:
             provider = self._provider(provider_name, config, key)
@@ -82,9 +82,9 @@ class Models:
             options = {"base_url": config.base_url, "api_key": "unset"}
         if config.api_key:
             options["api_key"] = config.api_key.strip()
-        if name in _OPENAI:
-            options["http_client"] = self._openai_transport()
         try:
+            if name in _OPENAI:
+                return self._openai_provider(options)
             return infer_provider_class(name)(**options) if options else infer_provider(name)
         except ValueError:
             try:
@@ -98,14 +98,20 @@ class Models:
                 f"the provider {name!r} does not take these options. Build the model in code, with `class`.",
             ) from None
 
-    def _openai_transport(self) -> Any:
-        import httpx2
-        from openai import DefaultAioHttpClient
+    def _openai_provider(self, options: dict[str, Any]) -> Provider[Any]:
+        from pydantic_ai.providers.openai import OpenAIProvider
 
-        # `max_running` is the limit on connections.
-        client = DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0, keepalive_expiry=15))
-        self._clients.push_async_callback(client.aclose)
-        return client
+        from edrid.agents.model_http import ModelHttp
+        from edrid.agents.openai_client import OpenAIClient
+
+        http = ModelHttp()
+        self._clients.push_async_callback(http.aclose)
+        plain = OpenAIProvider(
+            **options, http_client=http
+        ).client  # finds the key, or says that it is missing
+        return OpenAIProvider(
+            openai_client=OpenAIClient(api_key=plain.api_key, base_url=plain.base_url, http_client=http)
+        )
 
 
 def _load(reference: str, key: str) -> Model:

@@ -55,7 +55,7 @@ def _check_names(config: Config) -> None:
             lookup(config.mcp, server, "mcp", f"agents.{name}.mcp")
     for name, model in config.models.items():
         if bool(model.name) == bool(model.class_):
-            raise mistake(f"models.{name}", "give either `name`, such as 'openai:gpt-5', or `class`.")
+            raise mistake(f"models.{name}", "give either `name`, such as 'openai:gpt-6.1-sol', or `class`.")
         if model.class_ and (model.base_url or model.api_key or model.settings):
             raise mistake(
                 f"models.{name}", "`base_url`, `api_key` and `settings` go with `name`, not `class`."

@@ -8,6 +8,7 @@ import sysconfig
 import threading
 import time
 import traceback
+from collections import deque
 from contextlib import suppress
 from typing import Self
 
@@ -31,14 +32,18 @@ def notify(state: str) -> None:
 
 class Watchdog:
     def __init__(self) -> None:
-        self.lag = 0.0
-        """How late the latest beat was, in seconds."""
+        self._lags: deque[float] = deque([0], maxlen=int(60 / BEAT_SECONDS))
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._stopped = threading.Event()
         self._beat_at = time.monotonic()
         self._fed_at = 0.0
         self._feed_every = int(os.environ.get("WATCHDOG_USEC") or 0) / 2e6
+
+    @property
+    def lag(self) -> float:
+        """How late the loop was at worst, over about the last minute."""
+        return max(self._lags)
 
     def __enter__(self) -> Self:
         self._beat_at = time.monotonic()
@@ -52,7 +57,8 @@ class Watchdog:
 
     def _beat(self) -> None:
         now = time.monotonic()
-        self.lag, self._beat_at = max(now - self._beat_at - BEAT_SECONDS, 0), now
+        self._lags.append(max(now - self._beat_at - BEAT_SECONDS, 0))
+        self._beat_at = now
         if self._feed_every and now - self._fed_at >= self._feed_every - BEAT_SECONDS:
             self._fed_at = now
             notify("WATCHDOG=1")

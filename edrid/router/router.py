@@ -22,6 +22,8 @@ ResponseT = TypeVar("ResponseT", bound=Response)
 
 DEFAULT_TIMEOUT = 30.0
 MAILBOX_CAPACITY = 8192
+_BATCH = 256
+_GATHER_SECONDS = 0.02
 _DRAIN_SECONDS = 2
 
 log = structlog.get_logger()
@@ -178,14 +180,16 @@ async def _deliver(
 
     slots = asyncio.Semaphore(component.concurrency)
     async with asyncio.TaskGroup() as tasks:
-        while events := await mailbox.batch():
+        while events := await mailbox.batch(_BATCH):
             for event in events:
                 if component.concurrency == 1:
                     await handle(event)
                 else:
                     await slots.acquire()
                     tasks.create_task(handle(event)).add_done_callback(lambda _: slots.release())
-            await asyncio.sleep(0)  # a long backlog must not become one long turn of the loop
+            # A backlog must not become one long turn of the loop. Without one, let the next batch gather:
+            # handling each notification as it comes costs a wake-up and cold caches every time.
+            await asyncio.sleep(0 if len(events) == _BATCH else _GATHER_SECONDS)
 
 
 async def _drain(mailbox: Subscription[Any], delivery: asyncio.Task[None]) -> None:

@@ -24,7 +24,7 @@ class Advice(BaseModel):
     risk: int
 
 jokes = Agent("openai-chat:scripted")
-support_agent = Agent("openai:gpt-5", deps_type=SupportDependencies, output_type=[Advice, str])
+support_agent = Agent("openai:gpt-6.1-sol", deps_type=SupportDependencies, output_type=[Advice, str])
 
 @support_agent.instructions
 async def customer(ctx: RunContext[SupportDependencies]) -> str:
@@ -116,7 +116,7 @@ async def test_metadata_is_validated_into_the_factorys_model(tmp_path, llm):
 
 async def test_a_users_test_needs_no_provider_key(tmp_path):
     config = '[agents.a]\nclass = "keyed:agent"\n[agents.b]\nmodel = "anthropic:claude-opus-5-5"'
-    module = 'from pydantic_ai import Agent\nagent = Agent("openai:gpt-5")'
+    module = 'from pydantic_ai import Agent\nagent = Agent("openai:gpt-6.1-sol")'
     async with served(
         tmp_path, config, model=TestModel(custom_output_text="stood in"), keyed=module
     ) as daemon:
@@ -275,8 +275,8 @@ A = '[agents.a]\nmodel = "test"\n'
     [
         ("[agents.a]", "agents.a: give `class"),
         ('[agents.a]\nmodel = "locl"\n[models.local]\nname = "test"', "Did you mean 'local'?"),
-        ('[agents.a]\nmodel = "opnai:gpt-5"', "agents.a.model: Unknown model: opnai:gpt-5"),
-        ('[agents.a]\nmodel = "openai:gpt-5"', "agents.a.model: openai:gpt-5 needs OPENAI_API_KEY"),
+        ('[agents.a]\nmodel = "opnai:gpt-6.1-sol"', "agents.a.model: Unknown model: opnai:gpt-6.1-sol"),
+        ('[agents.a]\nmodel = "openai:gpt-6.1-sol"', "agents.a.model: openai:gpt-6.1-sol needs OPENAI_API_KEY"),
         ('[agents.a]\nmodel = "groq:x"', "pip install 'pydantic-ai-slim[groq]'"),
         (A + '[models.m]\nname = "test"\nfallback = ["m"]', "models.m.fallback: the fallbacks form a circle"),
         (

@@ -49,7 +49,7 @@ def receiver(monkeypatch):
 async def test_each_chosen_event_arrives_once_signed_and_without_content(tmp_path, receiver):
     events = ["approval.requested", "approval.closed", "run.finished", "run.finished"]
     config = hook(receiver.url + "/all", events=events) + hook(receiver.url + "/ends", "ends")
-    async with serve(project(tmp_path, config)) as daemon:
+    async with serve(project(tmp_path, config), live=True) as daemon:
         run = await daemon.run("clerk", "refund private-prompt")
         await daemon.client.post(f"/v1/approvals/{run.approvals[0].id}", json={"approved": True})
         await eventually(lambda: len(receiver.posts) >= 4)
@@ -71,7 +71,7 @@ async def test_each_chosen_event_arrives_once_signed_and_without_content(tmp_pat
 @pytest.mark.parametrize(("secret", "key"), [("plain wörds", "plain wörds".encode()), (SECRET[:-1], SECRET)])
 async def test_a_plain_secret_is_its_own_bytes_and_padding_is_optional(tmp_path, receiver, secret, key):
     with capture_logs() as logs:
-        async with serve(project(tmp_path, hook(receiver.url, secret=secret))) as daemon:
+        async with serve(project(tmp_path, hook(receiver.url, secret=secret)), live=True) as daemon:
             await daemon.run("clerk", "hello")
             await eventually(lambda: receiver.posts)
     assert verified(receiver.posts[0], key)["type"] == "run.finished"
@@ -82,7 +82,7 @@ async def test_every_kind_of_failure_is_retried_under_one_id_and_the_url_is_not_
     receiver.answers = [500, 500, 404, 302, 307, DROP, 429]
     receiver.headers = {"location": "/elsewhere", "retry-after": "soon", "set-cookie": "a=b"}
     with capture_logs() as logs:
-        async with serve(project(tmp_path, hook(receiver.url + "/hook?token=hush"))) as daemon:
+        async with serve(project(tmp_path, hook(receiver.url + "/hook?token=hush")), live=True) as daemon:
             await daemon.run("clerk", "hello")
             await emptied(daemon)
     assert [post.answer for post in receiver.posts] == [500, 500, 404, 302, 307, DROP, 429, 200]
@@ -100,7 +100,9 @@ async def test_the_proxy_variables_and_a_password_in_the_url_are_used(tmp_path, 
     with Receiver() as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "")
-        async with serve(project(tmp_path, hook(receiver.url.replace("//", "//a:b@") + "/hook"))) as daemon:
+        async with serve(
+            project(tmp_path, hook(receiver.url.replace("//", "//a:b@") + "/hook")), live=True
+        ) as daemon:
             await daemon.run("clerk", "hello")
             await emptied(daemon)
     assert [(post.path, post.headers["authorization"]) for post in proxy.posts] == [
@@ -111,7 +113,7 @@ async def test_the_proxy_variables_and_a_password_in_the_url_are_used(tmp_path, 
 async def test_an_attempt_that_gets_no_answer_is_made_again(tmp_path, receiver, monkeypatch):
     monkeypatch.setattr(webhooks, "ATTEMPT_SECONDS", 0.5)
     receiver.answers = [HANG]
-    async with serve(project(tmp_path, hook(receiver.url))) as daemon:
+    async with serve(project(tmp_path, hook(receiver.url)), live=True) as daemon:
         await daemon.run("clerk", "hello")
         await emptied(daemon)
     assert receiver.posts[-1].answer == 200
@@ -120,7 +122,7 @@ async def test_an_attempt_that_gets_no_answer_is_made_again(tmp_path, receiver, 
 @pytest.mark.parametrize("answer", [204, 410, ENDLESS])
 async def test_the_status_alone_can_end_a_delivery(tmp_path, receiver, answer):
     receiver.answer = answer
-    async with serve(project(tmp_path, hook(receiver.url))) as daemon:
+    async with serve(project(tmp_path, hook(receiver.url)), live=True) as daemon:
         await daemon.run("clerk", "hello")
         await emptied(daemon)
     assert len(receiver.posts) == 1
@@ -128,7 +130,7 @@ async def test_the_status_alone_can_end_a_delivery(tmp_path, receiver, answer):
 
 async def test_retry_after_holds_one_notice_back(tmp_path, receiver):
     receiver.answers, receiver.headers = [503], {"retry-after": "3000"}
-    async with serve(project(tmp_path, hook(receiver.url))) as daemon:
+    async with serve(project(tmp_path, hook(receiver.url)), live=True) as daemon:
         await daemon.run("clerk", "hello")
         await eventually(lambda: receiver.posts)
         receiver.answers, receiver.headers = [500] * 4, {}
@@ -147,7 +149,7 @@ async def test_a_dead_endpoint_holds_a_few_attempts_and_delays_no_other(tmp_path
     monkeypatch.setattr(webhooks, "CLAIM_SECONDS", 1005)
     count = webhooks.MOST_IN_FLIGHT + 8
     with Receiver(HANG) as dead:
-        async with serve(project(tmp_path, hook(dead.url, "dead") + hook(receiver.url))) as daemon:
+        async with serve(project(tmp_path, hook(dead.url, "dead") + hook(receiver.url)), live=True) as daemon:
             runs = await asyncio.gather(*(daemon.run("clerk", "hello") for _ in range(count)))
             await emptied(daemon)
             assert sorted(verified(p)["data"]["run_id"] for p in receiver.posts) == sorted(r.id for r in runs)
@@ -168,7 +170,7 @@ async def test_of_several_couriers_that_see_a_notice_one_sends_it(tmp_path, rece
         return min(await asyncio.gather(*map(send_due, [courier] * 3)))
 
     monkeypatch.setattr(webhooks._Courier, "_send_due", race)
-    async with serve(project(tmp_path, hook(receiver.url))) as daemon:
+    async with serve(project(tmp_path, hook(receiver.url)), live=True) as daemon:
         await asyncio.gather(*(daemon.run("clerk", "hello") for _ in range(5)))
         await emptied(daemon)
     assert len(set(ids(receiver.posts))) == len(receiver.posts) == 5
@@ -178,7 +180,7 @@ async def test_a_notice_is_given_up_at_its_age_limit(tmp_path, receiver, monkeyp
     monkeypatch.setattr(webhooks, "SWEEP_SECONDS", 0.02)
     receiver.answer = 500
     with capture_logs() as logs:
-        async with serve(project(tmp_path, hook(receiver.url))) as daemon:
+        async with serve(project(tmp_path, hook(receiver.url)), live=True) as daemon:
             await daemon.run("clerk", "hello")
             await eventually(lambda: len(receiver.posts) > 3)
             assert await backlog(daemon) == 1
@@ -189,7 +191,7 @@ async def test_a_notice_is_given_up_at_its_age_limit(tmp_path, receiver, monkeyp
 
 async def test_what_grew_old_while_the_daemon_was_down_is_still_tried(tmp_path, receiver, monkeypatch):
     receiver.answer = 500
-    async with serve(project(tmp_path, hook(receiver.url))) as daemon:
+    async with serve(project(tmp_path, hook(receiver.url)), live=True) as daemon:
         await daemon.run("clerk", "hello")
         monkeypatch.setattr(webhooks, "KEEP_SECONDS", 0)
         await daemon.restart()
@@ -201,7 +203,7 @@ async def test_what_grew_old_while_the_daemon_was_down_is_still_tried(tmp_path, 
 async def test_notices_of_a_removed_webhook_wait_out_their_time_unsent(tmp_path, receiver, monkeypatch):
     monkeypatch.setattr(webhooks, "SWEEP_SECONDS", 0.02)
     receiver.answer = 500
-    async with serve(project(tmp_path, hook(receiver.url))) as daemon:
+    async with serve(project(tmp_path, hook(receiver.url)), live=True) as daemon:
         await daemon.run("clerk", "hello")
         daemon._config.webhooks.clear()
         await daemon.restart()
@@ -248,6 +250,6 @@ def test_a_notice_survives_a_kill_in_the_middle_of_its_delivery(tmp_path, receiv
 async def test_a_mistake_is_named_without_quoting_it(tmp_path, fields, key):
     config = project(tmp_path, hook(**{"url": "http://127.0.0.1/hush", **fields}))
     with pytest.raises(ConfigError, match=rf"^webhooks\.ops\.{key}: ") as caught:
-        async with serve(config):
+        async with serve(config, live=True):
             pass
     assert "hush" not in str(caught.value)

@@ -59,7 +59,7 @@ def clock(monkeypatch):
 
 async def test_each_tick_starts_one_run_of_even_an_unexposed_agent(tmp_path, clock):
     extra = 'conversation_id = "digests"\nmetadata = { team = "ops", since = 2029-12-31 }'
-    async with serve(project(tmp_path, schedule(extra=extra))) as daemon:
+    async with serve(project(tmp_path, schedule(extra=extra)), live=True) as daemon:
         assert await clock.count_at("2030-01-01T07:59:59.9", daemon) == 0
         assert await clock.count_at("2030-01-01T08:00", daemon) == 1
         assert await clock.count_at("2030-01-02T07:59", daemon) == 1
@@ -70,7 +70,7 @@ async def test_each_tick_starts_one_run_of_even_an_unexposed_agent(tmp_path, clo
 
 
 async def test_no_restart_deletion_or_step_of_the_clock_repeats_a_tick(tmp_path, clock):
-    async with serve(project(tmp_path, schedule(extra='conversation_id = "digests"'))) as daemon:
+    async with serve(project(tmp_path, schedule(extra='conversation_id = "digests"')), live=True) as daemon:
         assert await clock.count_at("2030-01-01T08:00", daemon) == 1
         await daemon.restart()
         assert await clock.count_at("2030-01-01T08:00", daemon) == 1
@@ -86,14 +86,14 @@ async def test_of_many_who_see_a_tick_at_once_one_starts_it(tmp_path, clock, mon
     look = schedules._Schedule.look
     monkeypatch.setattr(schedules._Schedule, "look", lambda self: asyncio.gather(*map(look, [self] * 2)))
     with capture_logs() as logs:
-        async with serve(project(tmp_path, schedule())) as daemon:
+        async with serve(project(tmp_path, schedule()), live=True) as daemon:
             assert await clock.count_at("2030-01-01T08:00", daemon) == 1
     assert [line["event"] for line in logs].count("a schedule started a run") == 1
 
 
 async def test_of_the_ticks_that_were_missed_only_the_latest_runs(tmp_path, clock):
     with capture_logs() as logs:
-        async with serve(project(tmp_path, schedule("* * * * * *"))) as daemon:
+        async with serve(project(tmp_path, schedule("* * * * * *")), live=True) as daemon:
             clock.now = at("2031-06-01T12:00:00.5")
             await daemon.restart()
             assert await clock.count_at("2031-06-01T12:00:00.5", daemon) == 1
@@ -102,14 +102,14 @@ async def test_of_the_ticks_that_were_missed_only_the_latest_runs(tmp_path, cloc
 
 async def test_a_tick_over_a_day_late_is_dropped_and_logged(tmp_path, clock):
     with capture_logs() as logs:
-        async with serve(project(tmp_path, schedule("0 8 1 * *"))) as daemon:
+        async with serve(project(tmp_path, schedule("0 8 1 * *")), live=True) as daemon:
             assert await clock.count_at("2030-01-02T08:01", daemon) == 0
             assert await clock.count_at("2030-02-02T07:59", daemon) == 1
     assert [line["tick"] for line in logs if "dropped" in line["event"]] == ["2030-01-01T08:00:00+00:00"]
 
 
 async def test_a_new_or_changed_schedule_has_missed_nothing(tmp_path, clock):
-    async with serve(project(tmp_path, schedule("0 6 * * *"))) as daemon:
+    async with serve(project(tmp_path, schedule("0 6 * * *")), live=True) as daemon:
         assert await clock.count_at("2030-01-01T09:00", daemon) == 0
         daemon._config.schedules["digest"].cron = "0 8 * * *"
         await daemon.restart()
@@ -118,7 +118,7 @@ async def test_a_new_or_changed_schedule_has_missed_nothing(tmp_path, clock):
 
 
 async def test_two_versions_of_a_schedule_share_a_tick(tmp_path, clock):
-    async with serve(project(tmp_path, schedule())) as daemon:
+    async with serve(project(tmp_path, schedule()), live=True) as daemon:
         config = daemon._config.schedules["digest"]
         config.cron, config.prompt = "0 8 * * 1-5", "new"
         await daemon.restart()
@@ -131,7 +131,7 @@ async def test_two_versions_of_a_schedule_share_a_tick(tmp_path, clock):
 @pytest.mark.parametrize("prompt", ["hang", "refund"])
 async def test_ticks_wait_for_the_last_run_and_then_start_one(tmp_path, clock, prompt):
     with capture_logs() as logs:
-        async with serve(project(tmp_path, schedule(prompt=prompt))) as daemon:
+        async with serve(project(tmp_path, schedule(prompt=prompt)), live=True) as daemon:
             (first,) = await clock.runs_at("2030-01-01T08:00", daemon)
             assert len(await clock.runs_at("2030-01-02T08:00", daemon)) == 1
             assert len(await clock.runs_at("2030-01-03T08:00", daemon)) == 1
@@ -143,7 +143,7 @@ async def test_ticks_wait_for_the_last_run_and_then_start_one(tmp_path, clock, p
 async def test_a_tick_that_a_full_queue_refuses_is_not_spent(tmp_path, clock, monkeypatch):
     monkeypatch.setenv("MAX_RUNNING", "1")
     monkeypatch.setenv("MAX_QUEUED", "1")
-    async with serve(project(tmp_path, schedule())) as daemon:
+    async with serve(project(tmp_path, schedule()), live=True) as daemon:
 
         async def is_running():
             return (await daemon.client.get("/v1/runs?status=running")).json()["runs"]
@@ -159,7 +159,7 @@ async def test_a_tick_that_a_full_queue_refuses_is_not_spent(tmp_path, clock, mo
 
 async def test_ticks_start_after_the_application_is_set_up(tmp_path, clock, monkeypatch):
     manager = '[managers.slow]\nclass = "tests.support.clerk:SlowToStart"'
-    async with serve(project(tmp_path, schedule() + manager)) as daemon:
+    async with serve(project(tmp_path, schedule() + manager), live=True) as daemon:
         monkeypatch.setattr(SlowToStart, "go", asyncio.Event())
         monkeypatch.setattr(SlowToStart, "waiting", False)
         restarting = asyncio.create_task(daemon.restart())
@@ -174,7 +174,9 @@ async def test_ticks_start_after_the_application_is_set_up(tmp_path, clock, monk
 
 async def test_a_daemon_goes_through_both_changes_of_the_clocks(tmp_path, clock):
     clock.now = at("2030-03-31T00:00+01:00")
-    async with serve(project(tmp_path, schedule("30 2 * * *", extra='timezone = "Europe/Prague"'))) as daemon:
+    async with serve(
+        project(tmp_path, schedule("30 2 * * *", extra='timezone = "Europe/Prague"')), live=True
+    ) as daemon:
         assert await clock.count_at("2030-03-31T01:59:59+01:00", daemon) == 0
         assert await clock.count_at("2030-03-31T03:00+02:00", daemon) == 1
         assert await clock.count_at("2030-03-31T03:30+02:00", daemon) == 1
@@ -273,5 +275,5 @@ async def test_a_mistake_stops_the_start(tmp_path, fields, message):
         '[agents.strict]\nclass = "tests.support.clerk:clerk"\ndeps = "tests.support.clerk:deps_with_ticket"'
     )
     with pytest.raises(ConfigError, match=rf"^schedules\.digest{message}"):
-        async with serve(project(tmp_path, schedule(**fields) + strict)):
+        async with serve(project(tmp_path, schedule(**fields) + strict), live=True):
             pass

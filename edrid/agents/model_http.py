@@ -1,0 +1,88 @@
+"""An `httpx2` client for model SDKs that sends with aiohttp, which costs less CPU and scales to thousands."""
+
+import urllib.request
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import aiohttp
+import httpx2
+
+_KEEP_ALIVE_SECONDS = 15
+
+
+@lru_cache(maxsize=64)
+def _proxy_for(scheme: str, host: str) -> str | None:
+    """aiohttp's own `trust_env` asks a thread on every request."""
+    proxies = urllib.request.getproxies()
+    proxy = None if urllib.request.proxy_bypass(host) else proxies.get(scheme) or proxies.get("all")
+    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+
+
+@contextmanager
+def _as_httpx_errors(request: httpx2.Request) -> Iterator[None]:
+    """SDKs tell a timeout from a lost connection by these types."""
+    try:
+        yield
+    except TimeoutError as error:
+        raise httpx2.TimeoutException(str(error), request=request) from error
+    except aiohttp.ClientError as error:
+        raise httpx2.NetworkError(str(error), request=request) from error
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse, request: httpx2.Request) -> None:
+        self._response = response
+        self._request = request
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _as_httpx_errors(self._request):
+            async for chunk in self._response.content.iter_any():
+                yield chunk
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+class ModelHttp(httpx2.AsyncClient):
+    """It keeps no cookies, which would be shared between end users."""
+
+    def __init__(self) -> None:
+        super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False)
+        self._session: aiohttp.ClientSession | None = None
+
+    def _open(self) -> aiohttp.ClientSession:
+        # `max_running` is the limit on connections.
+        connector = aiohttp.TCPConnector(
+            ssl=httpx2.create_ssl_context(), limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS
+        )
+        self._session = aiohttp.ClientSession(
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False
+        )
+        return self._session
+
+    async def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
+        url, timeouts = request.url, request.extensions["timeout"]
+        with _as_httpx_errors(request):
+            answer = await (self._session or self._open()).request(
+                request.method,
+                str(url),
+                headers=request.headers.multi_items(),
+                data=await request.aread() or None,
+                proxy=_proxy_for(url.scheme, url.netloc.decode()),
+                timeout=aiohttp.ClientTimeout(sock_connect=timeouts["connect"], sock_read=timeouts["read"]),
+            )
+        response = httpx2.Response(
+            answer.status, headers=answer.raw_headers, stream=_Body(answer, request), request=request
+        )
+        if not stream:
+            try:
+                await response.aread()
+            finally:
+                answer.release()
+        return response
+
+    async def aclose(self) -> None:
+        if self._session is not None:
+            await self._session.close()

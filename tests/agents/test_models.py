@@ -1,0 +1,107 @@
+"""The daemon's own OpenAI client and HTTP layer behave like the library's."""
+
+import asyncio
+import gzip
+import json
+
+import pytest
+from aiohttp import web
+from pydantic_ai import Agent, BinaryContent, ModelRequest, ModelResponse, TextPart, UserPromptPart
+from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError, ModelTimeoutError
+from pydantic_ai.models import infer_model
+
+from edrid.agents import model_http
+from edrid.agents.models import Models
+from edrid.config import ModelConfig
+
+COMPLETION = {
+    "id": "1",
+    "created": 1,
+    "model": "m",
+    "object": "chat.completion",
+    "choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "hello"}}],
+}
+
+
+@pytest.fixture
+async def provider(monkeypatch):
+    """A server that keeps what it is sent, and whose answer the path chooses."""
+    seen = []
+
+    async def answer(request):
+        seen.append((request, await request.json()))
+        if "moved" in request.path:
+            raise web.HTTPTemporaryRedirect("/zipped")
+        if "silent" in request.path:
+            await asyncio.sleep(30)
+        if "zipped" in request.path:
+            headers = {"Content-Encoding": "gzip", "Set-Cookie": "a=b"}
+            return web.Response(
+                body=gzip.compress(json.dumps(COMPLETION).encode()),
+                headers=headers,
+                content_type="application/json",
+            )
+        return web.json_response({"error": {"message": "no"}}, status=400)
+
+    runner = web.ServerRunner(web.Server(answer), shutdown_timeout=0.01)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    model_http._proxy_for.cache_clear()
+    yield url, seen
+    model_http._proxy_for.cache_clear()
+    await runner.cleanup()
+
+
+async def ask(base_url, **settings):
+    models = Models(
+        {"m": ModelConfig("openai-chat:m", base_url=base_url, settings={"max_retries": 0, **settings})}
+    )
+    try:
+        agent = Agent(models.get("m"))
+        await agent.run("hi")
+        return (await agent.run("hi")).output
+    finally:
+        await models.close()
+
+
+@pytest.mark.parametrize("name", ["openai-chat:gpt-4o", "openai:gpt-6.1-sol"])
+async def test_a_provider_gets_the_same_request_as_from_the_librarys_client(provider, name):
+    def lookup(key: str, limit: int | None = None) -> str:
+        """Look it up."""
+
+    models, (_, seen) = Models({}), provider
+    history = [ModelRequest([UserPromptPart("é")]), ModelResponse([TextPart("before")])]
+    prompt = ["look", BinaryContent(b"\x89PNG", media_type="image/png")]
+    for model in (models.get(name), infer_model(name)):
+        agent = Agent(
+            model, tools=[lookup], instructions="Be brief.", model_settings={"extra_body": {"x": 1}}
+        )
+        with pytest.raises(ModelHTTPError, match="400"):
+            await agent.run(prompt, message_history=history, conversation_id="c")
+    await models.close()
+    (ours, our_body), (theirs, their_body) = seen
+    assert (ours.path, our_body, ours.headers["Authorization"]) == (theirs.path, their_body, "Bearer k")
+
+
+async def test_redirects_and_compression_work_and_cookies_are_not_kept(provider):
+    url, seen = provider
+    assert await ask(f"{url}/moved") == "hello"
+    assert [request.cookies for request, _ in seen] == [{}] * 4
+
+
+async def test_the_proxy_variables_hold(provider, monkeypatch):
+    url, seen = provider
+    monkeypatch.setenv("http_proxy", url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1:2")
+    assert await ask("http://127.0.0.1:1/zipped") == "hello"
+    assert seen[0][0].headers["Host"] == "127.0.0.1:1"
+    with pytest.raises(ModelConnectionError):
+        await ask("http://127.0.0.1:2/zipped")
+
+
+async def test_a_silent_provider_times_out(provider):
+    with pytest.raises(ModelTimeoutError):
+        await ask(f"{provider[0]}/silent", timeout=0.05)
