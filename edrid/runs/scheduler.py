@@ -30,6 +30,8 @@ class Ticket(NamedTuple):
     id: str
     depth: int
     blame: int
+    job: int | None = None
+    """In a cluster, the job that brought it."""
 
     @classmethod
     def of(cls, row: Row) -> "Ticket":
@@ -139,7 +141,7 @@ class Scheduler:
         if topic == "cancel" and (execution := self._by_run.get(key)):
             execution.cancel()
 
-    def _tried(self, run_id: str) -> None:
+    def _tried(self, ticket: Ticket) -> None:
         """The run has been claimed, or turned out not to be waiting for that."""
 
     def _enqueue(self, ticket: Ticket) -> None:
@@ -173,7 +175,7 @@ class Scheduler:
                     if crashes.is_last_try(ticket.blame)
                     else nullcontext()
                 ):
-                    await self._execute(execution, ticket.id, row, opening)
+                    await self._execute(execution, ticket, row, opening)
             finally:
                 del self._executions[task]
                 if self._by_run.get(ticket.id) is execution:
@@ -185,14 +187,15 @@ class Scheduler:
         self._executions[task] = execution
 
     async def _execute(
-        self, execution: Execution, run_id: str, row: Row | None, opening: Opening | None
+        self, execution: Execution, ticket: Ticket, row: Row | None, opening: Opening | None
     ) -> None:
         database, store, leases = self._services.database, self._services.store, self._services.leases
+        run_id = ticket.id
 
         async def claim(tx: Transaction) -> Row | None:
             if self._winding_down:
                 return None
-            tx.after_commit.append(partial(self._tried, run_id))
+            tx.after_commit.append(partial(self._tried, ticket))
             if claimed := await store.claim(tx, run_id):
                 await leases.take(tx, Lease(run_id, claimed["epoch"]))
                 tx.after_commit.append(partial(self._by_run.__setitem__, run_id, execution))

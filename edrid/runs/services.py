@@ -1,4 +1,4 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from edrid.agents import Host
 from edrid.runs.leases import Leases
@@ -14,4 +14,4 @@ class Services:
     database: Database
     store: RunStore
     watchers: Watchers
-    leases: Leases = field(default_factory=Leases)
+    leases: Leases

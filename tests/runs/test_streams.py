@@ -89,6 +89,15 @@ def test_text_that_a_validator_refuses_is_reset(desk):
     assert text_of(events) == text_of(desk.stream(events[0][2]["id"])) == events[-1][2]["output"]
 
 
+def test_a_client_that_claims_more_text_than_there_is_spoils_nobodys_stream(desk):
+    with closing(streamed(desk, "desk", "words 100\ndrip 0.01")) as events:
+        seen = list(islice(events, 2))
+        list(desk.stream(seen[0][2]["id"], seen[1][0].rpartition("-")[0] + "-5000"))
+        seen += events
+    assert [name for _, name, _ in seen if name == "reset"] == []
+    assert text_of(seen) == words(100)
+
+
 @pytest.mark.parametrize("last_event_id", ["nonsense", "999", "1-zz"])
 def test_an_id_from_elsewhere_is_refused(desk, last_event_id):
     path = f"/v1/runs/{desk.run('desk', 'hi').json()['id']}/events"

@@ -19,6 +19,8 @@ class Load:
         self.desks = desks
         self.acknowledged = {}
         """The names of each run's effects, by its id."""
+        self.refused = Counter()
+        """Answers that say that a request failed, other than 503, by their status."""
         self._stopping = threading.Event()
         self._settled = threading.Event()
         self._clients = [
@@ -50,6 +52,8 @@ class Load:
             )
             if response.status_code < 500:
                 return response
+            if response.status_code != 503:
+                self.refused[response.status_code] += 1
         self._stopping.wait(0.05)
         return None
 
@@ -81,6 +85,14 @@ class Load:
                     chance, "POST", f"/v1/approvals/{approval['id']}", json=body, headers=key("root")
                 )
 
+    def _all_runs(self, desk):
+        page = desk.get("/v1/runs", limit=1000)
+        ids = {run["id"] for run in page["runs"]}
+        while page["next"]:
+            page = desk.get("/v1/runs", limit=1000, cursor=page["next"])
+            ids |= {run["id"] for run in page["runs"]}
+        return ids
+
     def check(self):
         """Wait for every acknowledged run to end, and compare its effects with its decisions."""
         self._stopping.set()
@@ -92,6 +104,8 @@ class Load:
             line for folder in {each.folder for each in self.desks} for line in (folder / "effects").open()
         )
         effects = Counter(json.loads(line)["name"] for line in lines)
+        assert not self.refused
+        assert self._all_runs(desk) == self.acknowledged.keys()  # no retry of a request started a second run
         totals = Counter(runs=len(runs))
         for run in runs:
             assert run["status"] == "succeeded" or run["error"]["kind"] == "crash-loop", run

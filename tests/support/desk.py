@@ -3,6 +3,8 @@
 import json
 import shutil
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx2
@@ -102,16 +104,17 @@ def lines_of(response):
 
 
 class Desk(Daemon):
-    """Its client has the admin key."""
+    """Its client has the admin key. Nodes that share a folder, and so their effects, each have a `NODE`."""
 
     def __init__(self, folder, llm, database="", config=CONFIG, **env):
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(__file__).with_name("desk_app.py"), folder)
-        (folder / "config.toml").write_text(config)
+        path = folder / f"config{env.get('NODE', '')}.toml"
+        path.write_text(config)
         (folder / "effects").touch()
         self.folder = folder
         self.llm = llm
-        super().__init__(folder / "config.toml", llm=llm, env={"DATABASE": database, **env}, key="root-key")
+        super().__init__(path, llm=llm, env={"DATABASE": database, **env}, key="root-key")
 
     def effects(self, name):
         lines = (self.folder / "effects").read_text().split("\n")[:-1]
@@ -164,6 +167,15 @@ class Desk(Daemon):
 
     def model_requests(self):
         return httpx2.get(self.llm, trust_env=False).json()["requests"]
+
+
+@contextmanager
+def started_together(*desks):
+    with ExitStack() as stack, ThreadPoolExecutor(len(desks)) as threads:
+        for desk in desks:
+            stack.push(desk)
+        list(threads.map(Desk.start, desks))
+        yield desks
 
 
 def text_of(events):

@@ -123,6 +123,18 @@ async def odd(kind: str):
     }[kind]
 
 
+@desk.tool_plain
+async def safe_node(name: str):
+    """Holds like `hold`, and says on which node."""
+    note(name, node=os.environ["NODE"])
+    try:
+        await released(name)
+    except asyncio.CancelledError:
+        note(f"stopped {name}", node=os.environ["NODE"])
+        raise
+    return os.environ["NODE"]
+
+
 @desk.tool
 async def whoami(ctx: RunContext[AgentDeps]):
     return {"metadata": ctx.metadata, "conversation": ctx.conversation_id, "user": ctx.user_id}

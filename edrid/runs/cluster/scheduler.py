@@ -1,7 +1,6 @@
 """The scheduler of one node. What it cannot start at once goes to the queue that all nodes share."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
@@ -23,6 +22,11 @@ def _entrypoint(agent: str, is_child: bool) -> str:
     return f"child:{agent}" if is_child else f"run:{agent}"
 
 
+def _job(ticket: Ticket) -> JobId:
+    assert ticket.job is not None
+    return JobId(ticket.job)
+
+
 async def offer(jobs: Jobs, tx: Transaction, row: Row) -> None:
     """A run that has already begun goes before new ones."""
     entrypoint = _entrypoint(row["agent"], row["depth"] > 0)
@@ -34,8 +38,8 @@ class ClusterScheduler(Scheduler):
     def __init__(self, services: Services, jobs: Jobs) -> None:
         super().__init__(services)
         self._jobs = jobs
-        self._offers: dict[str, JobId] = {}
-        """The job of each run that this node has taken from the queue and not yet claimed."""
+        self._offers: set[Ticket] = set()
+        """Those that this node has taken from the queue and not yet claimed."""
         self._entrypoints = {
             _entrypoint(agent, is_child): is_child
             for agent in services.host.agents
@@ -60,7 +64,7 @@ class ClusterScheduler(Scheduler):
 
     async def drain(self, wind_down_after: float) -> None:
         self.draining = True
-        await self._give_back([self._ready.popleft().id for _ in range(len(self._ready))])
+        await self._give_back([self._ready.popleft() for _ in range(len(self._ready))])
         await super().drain(wind_down_after)
 
     async def suspend(self) -> None:
@@ -98,9 +102,9 @@ class ClusterScheduler(Scheduler):
         if False in self._worth_a_look:
             self._stirred.set()
 
-    def _tried(self, run_id: str) -> None:
-        if (job := self._offers.pop(run_id, None)) is not None:
-            self._jobs.drop(job, finished=True)
+    def _tried(self, ticket: Ticket) -> None:
+        self._offers.discard(ticket)
+        self._jobs.drop(_job(ticket), finished=True)
 
     async def _fetch(self) -> None:
         await self._stirred.wait()
@@ -120,19 +124,19 @@ class ClusterScheduler(Scheduler):
         self._worth_a_look.remove(children)
         entrypoints = [name for name, is_child in self._entrypoints.items() if is_child == children]
         jobs = await self._jobs.take(entrypoints, most)
+        tickets = [msgspec.json.decode(job.payload or b"", type=Ticket)._replace(job=job.id) for job in jobs]
         if self._winding_down if children else self.draining:
-            await self._jobs.give_back([job.id for job in jobs])
+            await self._give_back(tickets)
             return False
-        for job in jobs:
-            ticket = msgspec.json.decode(job.payload or b"", type=Ticket)
-            self._tried(ticket.id)  # the run has been queued anew, so an older job is spent
-            self._offers[ticket.id] = job.id
+        self._offers.update(tickets)
+        for ticket in tickets:
             self._enqueue(ticket)
         if len(jobs) == most:
             self._look_for(children)
         return len(jobs) == most
 
-    async def _give_back(self, run_ids: Iterable[str]) -> None:
-        if jobs := [self._offers.pop(run_id) for run_id in run_ids if run_id in self._offers]:
+    async def _give_back(self, tickets: list[Ticket]) -> None:
+        self._offers.difference_update(tickets)
+        if tickets:
             with suppress(Unavailable, TimeoutError):  # then they come again once their heartbeats are missed
-                await asyncio.wait_for(self._jobs.give_back(jobs), 1)
+                await asyncio.wait_for(self._jobs.give_back([*map(_job, tickets)]), 1)

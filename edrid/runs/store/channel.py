@@ -17,7 +17,7 @@ import asyncpg
 import msgspec
 import structlog
 
-from edrid.errors import Unavailable
+from edrid.errors import ConfigError, Unavailable
 from edrid.runs.store.connection import CONNECT_SECONDS, Connection
 
 _PIECE = 7900
@@ -34,6 +34,7 @@ class Channel:
     def __init__(
         self, url: str, name: str, pause: float, hear: Callable[[bytes], None], deaf: Callable[[], None]
     ) -> None:
+        self._url = url
         self._name = name
         self._pause = pause
         self._hear = hear
@@ -43,12 +44,18 @@ class Channel:
         self._waiting: dict[bytes, None] = {}
         self._waiting_bytes = 0
         self._due = asyncio.Event()
+        self._echoed = asyncio.Event()
         self._pieces: list[str] = []
         self._sessions = 0
         self._closing = False
 
     async def __aenter__(self) -> Self:
-        await self._connection.run(self._notify)
+        try:
+            await self._connection.run(self._notify)
+            await self._test()
+        except BaseException:
+            self._connection.close()
+            raise
         self._sending = asyncio.create_task(self._send_all(), context=Context())
         return self
 
@@ -67,6 +74,19 @@ class Channel:
         self._waiting_bytes += len(message)
         self._due.set()
         return True
+
+    async def _test(self) -> None:
+        """A pooler accepts LISTEN, and may then hand the session to somebody else."""
+        other = Connection(self._url, lambda session: session.execute("SELECT"), CONNECT_SECONDS)
+        try:
+            await other.run(lambda each: each.execute("SELECT pg_notify($1, $2)", self._name, self._sender))
+            await asyncio.wait_for(self._echoed.wait(), CONNECT_SECONDS)
+        except TimeoutError:
+            raise ConfigError(
+                "notifications do not arrive. Connect directly, or through a pooler in session mode."
+            ) from None
+        finally:
+            other.close()
 
     async def _send_all(self) -> None:
         loop = asyncio.get_running_loop()
@@ -99,6 +119,8 @@ class Channel:
 
     def _receive(self, session: Any, pid: int, channel: str, payload: str) -> None:
         if payload.startswith(self._sender):
+            self._echoed.set()
+        if payload.startswith(self._sender) or " " not in payload:
             return
         try:
             _, following, piece = payload.split(" ")

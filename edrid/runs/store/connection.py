@@ -58,14 +58,18 @@ class Connection:
         self._session: asyncpg.Connection | None = None
 
     async def run(self, work: Callable[[asyncpg.Connection], Awaitable[T]]) -> T:
-        """`work` is repeated after a clash with another transaction, and once on a new session."""
-        clashes, may_reconnect = 0, self._session is not None
+        """`work` is repeated after a clash with another transaction, and once after losing the session."""
+        clashes = losses = 0
         while True:
+            connected = False
             try:
                 if self._session is None or self._session.is_closed():
-                    may_reconnect = False
                     await self._open()
+                connected = True
                 return await work(self._session)
+            except asyncio.CancelledError:
+                self.close()  # or its next user would wait for the server to confirm the cancel
+                raise
             except _CLASHES as error:
                 if (clashes := clashes + 1) == _MOST_CLASHES:
                     if isinstance(error, asyncpg.UniqueViolationError):
@@ -76,7 +80,7 @@ class Connection:
                 if not is_outage(error):
                     raise
                 self.close()
-                if not may_reconnect:
+                if not connected or (losses := losses + 1) > 1:
                     raise unavailable() from error
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ transaction also writes its number in its connection's row of `receipts`, where 
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -115,8 +115,10 @@ class Postgres(Database):
     async def __aenter__(self) -> Self:
         connection = self.connection(None)
         try:
-            await connection.run(self._install)
-            await self._signals.__aenter__()
+            async with AsyncExitStack() as stack:
+                await stack.enter_async_context(self._signals)  # first, as it finds out an unfit pooler
+                await connection.run(self._install)
+                stack.pop_all()
         except ConfigError as error:
             raise mistake("server.database", error.message) from None
         except (Unavailable, ValueError, OverflowError, asyncpg.PostgresError) as error:
