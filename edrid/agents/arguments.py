@@ -26,38 +26,53 @@ def exact(tool: ToolsetTool[Any] | Tool[Any], args: Json, raw: Json) -> Json:
         return raw
 
 
-def _validate(tool: ToolsetTool[Any] | Tool[Any], raw: Json) -> Json:
+def comes_to(tool: ToolsetTool[Any], args: Json, raw: Json, wanted: Json) -> bool:
+    try:
+        return exact(tool, args, raw) == wanted
+    except ToolArgsInvalid:
+        return False
+
+
+def _validate(tool: ToolsetTool[Any] | Tool[Any], raw: Json, context: Any = None) -> Json:
     validator = tool.function_schema.validator if isinstance(tool, Tool) else tool.args_validator
-    return exact(tool, validator.validate_json(to_json(raw)), raw)
+    return exact(tool, validator.validate_json(to_json(raw), context=context), raw)
 
 
-def validated(tool: ToolsetTool[Any], raw: Json) -> Json | None:
+def validated(tool: ToolsetTool[Any], raw: Json, context: Any) -> Json | None:
     """What the tool would run with, or None if `raw` is not valid. No hook or tool runs."""
     try:
-        return _validate(tool, raw)
+        return _validate(tool, raw, context)
     except (ValidationError, ToolArgsInvalid):
         return None
 
 
-def spelling(tool: ToolsetTool[Any], raw: Json, wanted: Json) -> Json | None:
+def spelling(tool: ToolsetTool[Any], raw: Json, wanted: Json, context: Any = None) -> Json | None:
     """Raw arguments that validate to exactly `wanted`, if there are any.
 
     The first candidate fails on a `default_factory`, and the last on an alias or a validator that converts.
     """
     properties = tool.tool_def.parameters_json_schema.get("properties", {})
     defaults = {name: value for name, value in wanted.items() if name in properties}
-    return next((each for each in (raw, defaults | raw, wanted) if validated(tool, each) == wanted), None)
+    candidates = (raw, defaults | raw, wanted)
+    return next((each for each in candidates if validated(tool, each, context) == wanted), None)
 
 
-async def to_show(tool: ToolsetTool[Any], call: ToolCallPart, ctx: RunContext[Any]) -> Json:
-    """What an approver sees: the arguments after validation, and after a registry tool's guardrails."""
+async def to_show(
+    tool: ToolsetTool[Any], call: ToolCallPart, args: Json | None, ctx: RunContext[Any]
+) -> Json:
+    """What an approver sees: the arguments after validation, and after a registry tool's guardrails.
+
+    `args` are those that Pydantic AI validated, if it came that far.
+    """
     raw = call.args_as_dict()
     try:
         if spec_of(tool):
-            return exact_json(await arguments_to_approve(tool, raw, ctx))
+            return exact_json(await arguments_to_approve(tool, raw if args is None else args, ctx))
+        if args is not None:
+            return exact(tool, args, raw)
     except (GuardrailBlocked, ToolArgsInvalid, ToolUsageError):
         pass  # the executor refuses the call, whatever is decided
-    shown = validated(tool, raw)
+    shown = validated(tool, raw, ctx.validation_context)
     return raw if shown is None else shown
 
 
@@ -70,6 +85,8 @@ def check_edit(tool: Tool[Any] | None, schema: Json, edit: Json) -> Json:
         raise Invalid(explain(error, "args")) from None
     except ToolArgsInvalid as error:
         raise Invalid(error.message) from None
+    except Exception:
+        pass  # a validator needs the run's context. The run validates again, and asks if the result differs
 
     from jsonschema import Draft202012Validator
     from referencing import Registry

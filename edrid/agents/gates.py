@@ -21,12 +21,14 @@ from pydantic_ai import (
     ToolDefinition,
     ToolDenied,
     ToolsetTool,
+    UnexpectedModelBehavior,
 )
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.output import OutputContext
 from pydantic_core import to_json
 
-from edrid.agents.arguments import exact, spelling, to_show
+from edrid.agents.arguments import comes_to, exact, spelling, to_show
 from edrid.agents.equipment import matches, unmatched
 from edrid.agents.mcp import CallInDoubt
 from edrid.agents.questions import AskApproval, Decision, Question
@@ -53,6 +55,8 @@ class Call:
     id: str
     args: dict[str, Any] | None = None
     """What the call was approved or first started with, as JSON. It never runs with anything else."""
+    validated: dict[str, Any] | None = None
+    """What validation and its hooks last made of the arguments. None if one of them deferred the call."""
     decision: Decision | None = None
     in_doubt: bool = False
     recovery: Decision | None = None
@@ -80,7 +84,8 @@ class Gates(AbstractCapability[Any]):
         self.hosted = agent
         self.run_id = run_id
         self.calls: dict[str, Call] = {}
-        self._run_step: int | None = None
+        self._step: tuple[int, bool] | None = None
+        self._validation_context: Any = None
         self._unchecked = agent.unconfirmed
 
     async def ask(self, questions: list[Question]) -> list[Decision]:
@@ -95,9 +100,15 @@ class Gates(AbstractCapability[Any]):
         return await execute()
 
     def call(self, ctx: RunContext[Any], call_id: str) -> Call:
-        if self._run_step not in (None, ctx.run_step):  # ids are unique only within a step
+        self._check_names(ctx)
+        response = ctx.messages[-1]
+        is_new = response.run_id == ctx.run_id  # or else it is resumed, and `calls` were restored for it
+        step = ctx.run_step, is_new
+        if step != self._step and (is_new or self._step):  # ids are unique only within a step
+            _check_ids(response)
             self.calls = {}
-        self._run_step = ctx.run_step
+        self._step = step
+        self._validation_context = ctx.validation_context
         return self.calls.setdefault(call_id, Call(call_id))
 
     async def wrap_tool_validate(
@@ -109,11 +120,28 @@ class Gates(AbstractCapability[Any]):
         args: RawArgs,
         handler: Callable[[RawArgs], Awaitable[dict[str, Any]]],
     ) -> dict[str, Any]:
-        self._check_names(ctx)
-        if (wanted := self.call(ctx, call.tool_call_id).args) is not None:
-            spelled = spelling(tools_of(ctx)[call.tool_name], call.args_as_dict(), wanted)
-            args = args if spelled is None else to_json(spelled).decode()
-        return await handler(args)
+        state = self.call(ctx, call.tool_call_id)
+        state.validated = None
+        validated = await handler(args)
+        if state.args is not None:
+            tool, raw = tools_of(ctx)[call.tool_name], call.args_as_dict()
+            if not comes_to(tool, validated, raw, state.args):
+                spelled = spelling(tool, raw, state.args, ctx.validation_context)
+                validated = validated if spelled is None else await handler(to_json(spelled).decode())
+        state.validated = validated
+        return validated
+
+    async def wrap_output_process(
+        self,
+        ctx: RunContext[Any],
+        *,
+        output_context: OutputContext,
+        output: Any,
+        handler: Callable[[Any], Awaitable[Any]],
+    ) -> Any:
+        if output_context.has_function:
+            self._check_names(ctx)
+        return await handler(output)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -121,7 +149,7 @@ class Gates(AbstractCapability[Any]):
         tools = tools_of(ctx)
         waiting = [(part, self.call(ctx, part.tool_call_id)) for part in requests.approvals]
         questions = [
-            _question(tool, part, "confirm", await to_show(tool, part, ctx))
+            _question(tool, part, "confirm", await to_show(tool, part, call.validated, ctx))
             for part, call in waiting
             if not self.is_decided(tool := tools[part.tool_name], part, call)
         ]
@@ -137,10 +165,12 @@ class Gates(AbstractCapability[Any]):
 
     def is_decided(self, tool: ToolsetTool[Any], part: ToolCallPart, call: Call) -> bool:
         """A yes counts only while the call still validates to what was approved."""
-        if call.decision is None:
-            return False
-        raw = part.args_as_dict() if call.decision.edited_args is None else call.decision.edited_args
-        return not call.decision.approved or spelling(tool, raw, call.decision.args) is not None
+        if (decision := call.decision) is None or not decision.approved:
+            return decision is not None
+        raw = part.args_as_dict() if decision.edited_args is None else decision.edited_args
+        if call.validated is not None:
+            return comes_to(tool, call.validated, raw, decision.args)
+        return spelling(tool, raw, decision.args, self._validation_context) is not None
 
     async def wrap_tool_execute(
         self,
@@ -151,10 +181,10 @@ class Gates(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
-        config, tool = self.hosted.config, tools_of(ctx)[call.tool_name]
+        tool = tools_of(ctx)[call.tool_name]
         state = self.call(ctx, call.tool_call_id)
         decision = state.decision
-        gated = ctx.tool_call_approved or decision or matches(call.tool_name, config.confirm)
+        gated = ctx.tool_call_approved or decision or self._is_confirmed(tool)
         try:
             running = exact(tool, args, call.args_as_dict())
         except ToolArgsInvalid as error:
@@ -183,6 +213,17 @@ class Gates(AbstractCapability[Any]):
             except ApprovalRequired:
                 state.defer()
                 raise
+
+    def _is_confirmed(self, tool: ToolsetTool[Any]) -> bool:
+        """By either name, if a `prepare` or a capability renamed it. Its validator stays the same."""
+        patterns = self.hosted.config.confirm
+        return bool(patterns) and (
+            matches(tool.tool_def.name, patterns)
+            or any(
+                known.function_schema.validator is tool.args_validator and matches(name, patterns)
+                for name, known in self.hosted.tools.items()
+            )
+        )
 
     def is_idempotent(self, tool_def: ToolDefinition | None) -> bool:
         return tool_def is not None and (
@@ -224,7 +265,10 @@ class Gates(AbstractCapability[Any]):
 
     def _check_names(self, ctx: RunContext[Any]) -> None:
         """A mistyped name must not leave the tool that it meant open."""
-        for pattern in unmatched(self._unchecked, tools := tools_of(ctx)):
+        if not self._unchecked:
+            return
+        tools = [name for name, tool in tools_of(ctx).items() if tool.tool_def.kind != "output"]
+        for pattern in unmatched(self._unchecked, tools):
             key = f"agents.{self.hosted.name}.confirm"
             raise mistake(key, f"{pattern!r} matches no tool, so none was run. {suggest(pattern, tools)}")
         self._unchecked = []
@@ -232,6 +276,13 @@ class Gates(AbstractCapability[Any]):
 
 def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
     return (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
+
+
+def _check_ids(response: Any) -> None:
+    """Pydantic AI compares only calls of one kind. Two with one id would share a decision or a result."""
+    calls = response.tool_calls if isinstance(response, ModelResponse) else []
+    if len({call.tool_call_id for call in calls}) < len(calls):
+        raise UnexpectedModelBehavior("Two tool calls of one response have the same id.")
 
 
 def show_edits(messages: list[Any], calls: dict[str, Call]) -> None:
