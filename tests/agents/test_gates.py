@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.daemon import PATIENCE
 from tests.support.inprocess import served
+from tests.support.mcp_server import COMMAND
 
 APP = """
 import asyncio
@@ -189,3 +190,19 @@ async def test_an_edit_that_only_the_run_can_validate_is_shown_again_as_it_would
     assert await approve(daemon, run_id) == {"amount": 15}
     await settled(daemon, run_id)
     assert daemon.app.effects == [15]
+
+
+async def test_confirm_covers_an_mcp_tool_whose_schema_checks_an_edit(tmp_path):
+    config = f"""
+    agents.clerk = {{ class = "gates_app:plain", mcp = ["files"], confirm = ["echo"] }}
+    mcp.files.command = {json.dumps(COMMAND)}
+    """
+    async with served(tmp_path, config, gates_app=APP) as daemon:
+        run_id = await start(daemon, "clerk", [("echo", {"text": "proposed"})])
+        [approval] = (await settled(daemon, run_id))["approvals"]
+        wrong = {"approved": True, "args": {"text": 1}}
+        assert (await daemon.client.post(f"/v1/approvals/{approval['id']}", json=wrong)).status_code == 422
+        assert await approve(daemon, run_id, args={"text": "edited"}) == {"text": "proposed"}
+        run = await settled(daemon, run_id)
+        messages = (await daemon.client.get(f"/v1/conversations/{run['conversation_id']}")).json()["messages"]
+        assert messages[2]["parts"][0]["content"] == "echo edited"
