@@ -1,4 +1,5 @@
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
 
 from edrid.agents import Host
 from edrid.runs.leases import Leases
@@ -15,3 +16,5 @@ class Services:
     store: RunStore
     watchers: Watchers
     leases: Leases
+    starting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Runs start one at a time, a turn of the loop apart. That keeps turns short however many arrive."""

@@ -48,6 +48,7 @@ class Turn:
         timeout = self.agent.config.timeout
         self.deadline = deadline = Deadline(timeout - row["elapsed"])
         self._row = row
+        self._starting = services.starting
         self._accepted = entries[0]
         self._tries = sum(
             type(each) is Status and each.status == "running" for each in current_step(entries)[1] or entries
@@ -87,6 +88,9 @@ class Turn:
         current_event.set(
             StartRun(_id=UUID(row["id"]), _caller=caller, agent=row["agent"], prompt=accepted.prompt)
         )
+        if not row["depth"]:  # a child is part of a run in flight
+            async with self._starting:
+                await asyncio.sleep(0)
         try:
             async with self.deadline:
                 return await self._converse()

@@ -5,10 +5,12 @@ import errno
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 import uvicorn
 
 from edrid.config import ServerConfig, mistake
+from edrid.web.accepting import accepting
 from edrid.web.app import Web
 from edrid.web.head_limit import LimitedHttp
 
@@ -56,7 +58,6 @@ async def serving(web: Web, listener: socket.socket, config: ServerConfig) -> As
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            backlog=_BACKLOG,
             # Longer than common proxies keep an idle connection, or they would send on one that is closing.
             timeout_keep_alive=75,
             timeout_graceful_shutdown=1,
@@ -65,11 +66,12 @@ async def serving(web: Web, listener: socket.socket, config: ServerConfig) -> As
     async with AsyncExitStack() as stack:
         for mount in web.mounts:
             await stack.enter_async_context(mount.running())
-        task = asyncio.create_task(server.serve([listener]))
+        task = asyncio.create_task(server.serve(sockets=[]))
         try:
             while not server.started and not task.done():
                 await asyncio.sleep(0)
-            yield
+            with accepting(listener, partial(LimitedHttp, server.config, server.server_state, {})):
+                yield
         finally:
             server.should_exit = True
             await task

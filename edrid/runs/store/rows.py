@@ -73,10 +73,10 @@ def as_decision(approval: Approval) -> Decision:
     )
 
 
-async def entries_of(sql: Sql, run_id: str, after: int = 0, limit: int = 2**31 - 1) -> list[Entry]:
+async def entries_of(sql: Sql, run_id: str, after: int = 0, limit: int = 2**30) -> list[Entry]:
     """Entries count from 1, with no gaps."""
-    statement = "SELECT body FROM entries WHERE run = $1 AND position > $2 ORDER BY position LIMIT $3"
-    return [decode_entry(row["body"]) for row in await sql.all(statement, run_id, after, limit)]
+    statement = "SELECT body FROM entries WHERE run = $1 AND position BETWEEN $2 AND $3 ORDER BY position"
+    return [decode_entry(row["body"]) for row in await sql.all(statement, run_id, after + 1, after + limit)]
 
 
 async def messages_of(sql: Sql, conversation: str) -> list[bytes]:
@@ -85,8 +85,8 @@ async def messages_of(sql: Sql, conversation: str) -> list[bytes]:
 
 
 async def unfinished_in(sql: Sql, conversation: str, limit: int = 2**31 - 1) -> Sequence[Row]:
-    statement = "SELECT * FROM runs WHERE conversation = $1 AND finished_at IS NULL ORDER BY turn LIMIT $2"
-    return await sql.all(statement, conversation, limit)
+    statement = "SELECT * FROM runs WHERE conversation = $1 AND finished_at IS NULL ORDER BY turn"
+    return await sql.all(f"{statement} LIMIT {limit}", conversation)  # SQLite plans again for a bound limit
 
 
 async def is_held_up(sql: Sql, row: Row) -> bool:

@@ -8,6 +8,7 @@ import asyncio
 import fcntl
 import os
 import sqlite3
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -28,6 +29,8 @@ T = TypeVar("T")
 Job = Callable[[Transaction], Awaitable[Any]]
 
 FILE_NAME = "edrid.db"
+_GATHER_TURNS = 12
+_GATHER_SECONDS = 0.015
 _MOST_JOBS = 256
 """In one commit, to keep the loop's turns short."""
 
@@ -44,6 +47,14 @@ def _unavailable(error: sqlite3.Error) -> Unavailable:
     return Unavailable(
         f"The daemon's disk {reason}. Try again once its operator has made room.", kind="storage"
     )
+
+
+async def _gather() -> None:
+    """Let a busy loop add more jobs to the commit. An idle loop's turns take no time."""
+    end = time.monotonic() + _GATHER_SECONDS
+    for _ in range(_GATHER_TURNS):
+        if time.monotonic() < end:
+            await asyncio.sleep(0)
 
 
 class _Transaction(Transaction):
@@ -147,6 +158,7 @@ class Sqlite(Database):
     async def _write_all(self) -> None:
         try:
             while self._jobs:
+                await _gather()
                 async with self._turn:
                     await self._write_batch(
                         [self._jobs.popleft() for _ in range(min(len(self._jobs), _MOST_JOBS))]
