@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 import structlog
+from msgspec import Raw
 
 from edrid.audit import AgentAction, AgentAuditMode
-from edrid.encoding import to_builtins
+from edrid.encoding import encode, to_builtins
 from edrid.errors import Invalid
 from edrid.inspector import views
 from edrid.inspector.events import (
@@ -79,6 +80,7 @@ class AgentInspectorManager(Manager):
             )
 
     async def solve_req_list_runs(self, event: AgentInspectorRuns) -> AgentInspectorRunsResponse:
+        await self.router.catch_up(self)
         try:
             runs = matching(
                 self.store.held().values(),
@@ -98,9 +100,11 @@ class AgentInspectorManager(Manager):
         )
 
     async def solve_req_get_run(self, event: AgentInspectorRun) -> AgentInspectorRunResponse:
+        await self.router.catch_up(self)
         return self._answer(self._look_up_run(event))
 
     async def solve_req_get_action(self, event: AgentInspectorAction) -> AgentInspectorActionResponse:
+        await self.router.catch_up(self)
         if event.action_id is None:
             return self._answer(AgentInspectorActionResponse(error="Name the action: give action_id."))
         if (run := self.store.owner(event.action_id)) is None:
@@ -111,11 +115,12 @@ class AgentInspectorManager(Manager):
                 generation_id=str(run.generation_id),
                 revision=run.revision,
                 root_action_id=str(run.root_action_id),
-                action=to_builtins(views.detail(run, run.actions[event.action_id])),
+                action=views.detail(run, run.actions[event.action_id]),
             )
         )
 
     async def solve_req_get_stats(self, event: AgentInspectorStats) -> AgentInspectorStatsResponse:
+        await self.router.catch_up(self)
         stats = asdict(self.store.stats())
         ttl = self.store.limits.ttl
         stats["limits"]["ttl"] = ttl and ttl.total_seconds()
@@ -132,6 +137,7 @@ class AgentInspectorManager(Manager):
         )
 
     async def solve_req_get_overview(self, event: AgentInspectorOverview) -> AgentInspectorOverviewResponse:
+        await self.router.catch_up(self)
         return self._answer(overview(list(self.store.held().values()), event.agent, self.store.clock()))
 
     def _look_up_run(self, event: AgentInspectorRun) -> AgentInspectorRunResponse:
@@ -149,11 +155,13 @@ class AgentInspectorManager(Manager):
         if run is None:
             return AgentInspectorRunResponse()
         related = views.related(run, self.store.held().values())
+        # A client's copy is bound for JSON, and thousands of dicts on the way would double the time.
+        actions = Raw(encode(views.tree(run))) if event._caller.outside else to_builtins(views.tree(run))
         return AgentInspectorRunResponse(
             found=True,
             generation_id=str(run.generation_id),
             revision=run.revision,
-            run=to_builtins(views.summary(run) | {"actions": views.tree(run), "related": related}),
+            run=to_builtins(views.summary(run) | {"related": related}) | {"actions": actions},
         )
 
     def _answer(self, response: T) -> T:
@@ -177,9 +185,10 @@ class AgentInspectorManager(Manager):
             and cause
             and (run := self.store.held().get(change.root_action_id))
         ):
-            action = run.actions.get(cause.action_id)
-            body.run, body.action = to_builtins((views.summary(run), action and views.node(run, action)))
             update.action_id, update.phase = cause.action_id, cause.phase
             update.namespace, update.operation = cause.namespace, cause.operation
             update.run_id, update.agent, update.edri_event_id = run.run_id, run.agent, run.edri_event_id
+            if self.router.is_wanted(update):
+                action = run.actions.get(cause.action_id)
+                body.run, body.action = to_builtins((views.summary(run), action and views.node(run, action)))
         return update

@@ -3,15 +3,56 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
+from msgspec import Struct
+
+from edrid.audit import AgentActionOutcome, AgentActionPhase
+from edrid.encoding import to_builtins
 from edrid.inspector.state import ActionState, AttemptState, RunState
 
 Json = dict[str, Any]
 
 MAX_DEPTH = 48
 """Deeper actions start again at the top of the tree, since JSON readers recurse."""
+
+
+class Attempt(Struct, gc=False):
+    attempt: int
+    started_at: datetime | None
+    ended_at: datetime | None
+    phase: AgentActionPhase | None
+    outcome: AgentActionOutcome | None
+    duration: float | None
+    model: str | None
+    usage: Json | None
+    error: Json | None
+    start_missing: bool
+    terminal_missing: bool
+
+
+class Node(Struct, gc=False):
+    action_id: UUID
+    parent_action_id: UUID | None
+    namespace: str
+    operation: str
+    name: str | None
+    agent: str | None
+    model: str | None
+    provider: str | None
+    metadata: Json
+    outcome: AgentActionOutcome | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    duration: float | None
+    attempts: list[Attempt]
+    start_missing: bool
+    terminal_missing: bool
+    parent_missing: bool
+    truncated: bool
+    children: list["Node"]
 
 
 def _span(action: ActionState | None) -> tuple[datetime | None, datetime | None, float | None]:
@@ -62,84 +103,98 @@ def summary(run: RunState) -> Json:
     }
 
 
-def _attempt(attempt: AttemptState) -> Json:
-    return {
-        "attempt": attempt.attempt,
-        "started_at": attempt.started_at,
-        "ended_at": attempt.ended_at,
-        "phase": attempt.phase,
-        "outcome": attempt.outcome,
-        "duration": attempt.duration,
-        "model": attempt.model,
-        "usage": attempt.usage,
-        "error": attempt.error,
-        "start_missing": attempt.started_at is None,
-        "terminal_missing": attempt.ended_at is None,
-    }
+def _attempt(attempt: AttemptState) -> Attempt:
+    return Attempt(
+        attempt.attempt,
+        attempt.started_at,
+        attempt.ended_at,
+        attempt.phase,
+        attempt.outcome,
+        attempt.duration,
+        attempt.model,
+        attempt.usage,
+        attempt.error,
+        attempt.started_at is None,
+        attempt.ended_at is None,
+    )
 
 
-def node(run: RunState, action: ActionState) -> Json:
+def _node(action: ActionState, parent_missing: bool) -> Node:
+    if len(action.attempts) == 1:  # nearly always, and a run can have thousands
+        attempts = [latest := _attempt(*action.attempts.values())]
+        started_at, ended_at, seconds = latest.started_at, latest.ended_at, latest.duration
+        start_missing, terminal_missing = started_at is None, ended_at is None
+    else:
+        attempts = [_attempt(action.attempts[number]) for number in sorted(action.attempts)]
+        started_at, ended_at, seconds = _span(action)
+        start_missing, terminal_missing = action.start_missing, action.terminal_missing
+    return Node(
+        action.action_id,
+        action.parent_action_id,
+        action.namespace,
+        action.operation,
+        action.name,
+        action.agent,
+        action.model,
+        action.provider,
+        action.metadata,
+        attempts[-1].outcome,
+        started_at,
+        ended_at,
+        seconds,
+        attempts,
+        start_missing,
+        terminal_missing,
+        parent_missing,
+        action.truncated,
+        [],
+    )
+
+
+def node(run: RunState, action: ActionState) -> Node:
     """An action without its content or its children."""
-    started_at, ended_at, seconds = _span(action)
     parent = action.parent_action_id
-    attempts = [_attempt(action.attempts[number]) for number in sorted(action.attempts)]
-    return {
-        "action_id": action.action_id,
-        "parent_action_id": parent,
-        "namespace": action.namespace,
-        "operation": action.operation,
-        "name": action.name,
-        "agent": action.agent,
-        "model": action.model,
-        "provider": action.provider,
-        "metadata": action.metadata,
-        "outcome": attempts[-1]["outcome"],
-        "started_at": started_at,
-        "ended_at": ended_at,
-        "duration": seconds,
-        "attempts": attempts,
-        "start_missing": action.start_missing,
-        "terminal_missing": action.terminal_missing,
-        "parent_missing": parent is not None and parent not in run.actions,
-        "truncated": action.truncated,
-        "children": [],
-    }
+    return _node(action, parent is not None and parent not in run.actions)
 
 
 def detail(run: RunState, action: ActionState) -> Json:
     """An action with the content of each attempt, and its descendants without theirs."""
-    view = _forest(run, [action])[0]
+    view: Json = to_builtins(_forest(run, action)[0])
     for shown, attempt in zip(view["attempts"], action.detached().attempts.values(), strict=True):
         shown.update(request=attempt.request, response_data=attempt.response_data, metadata=attempt.metadata)
     return view
 
 
-def tree(run: RunState) -> list[Json]:
+def tree(run: RunState) -> list[Node]:
     """Every action exactly once: the root first, then any whose parent is missing."""
-    root = run.root
-    orphans = [each for each in run.actions.values() if each.parent_action_id not in run.actions]
-    tops = sorted(orphans, key=lambda each: (each is not root, each.first_seen_at))
-    # The rest are placed under these, unless their parents form a cycle or nest too deep.
-    return _forest(run, [*tops, *run.actions.values()])
+    return _forest(run, None)
 
 
-def _forest(run: RunState, tops: Iterable[ActionState]) -> list[Json]:
-    children: defaultdict[UUID | None, list[ActionState]] = defaultdict(list)
-    for action in sorted(run.actions.values(), key=lambda each: each.first_seen_at):
-        children[action.parent_action_id].append(action)
-    placed: set[int] = set()
+def _forest(run: RunState, only: ActionState | None) -> list[Node]:
+    # Ids are looked up as integers, because a UUID is hashed and compared in Python.
+    actions = sorted(run.actions.values(), key=attrgetter("first_seen_at"))
+    held = {action.action_id.int for action in actions}
+    children: defaultdict[int | None, list[ActionState]] = defaultdict(list)
+    for action in actions:
+        parent = action.parent_action_id
+        children[parent.int if parent and parent.int in held else None].append(action)
+    unplaced = set(held)
 
-    def branches(actions: Iterable[ActionState], depth: int) -> list[Json]:
+    def branches(actions: Iterable[ActionState], depth: int) -> list[Node]:
         views = []
         for action in actions:
-            if id(action) not in placed:
-                placed.add(id(action))
-                views.append(view := node(run, action))
-                if depth < MAX_DEPTH and (below := children.get(action.action_id)):
-                    view["children"] = branches(below, depth + 1)
+            if (key := action.action_id.int) in unplaced:
+                unplaced.remove(key)
+                views.append(view := node(run, action) if depth == 1 else _node(action, False))
+                if depth < MAX_DEPTH and key in children:
+                    view.children = branches(children[key], depth + 1)
         return views
 
-    return branches(tops, 1)
+    if only is not None:
+        return branches([only], 1)
+    tops = branches(sorted(children[None], key=lambda each: each is not run.root), 1)
+    # What is left has parents that form a cycle or nest too deep.
+    return tops + branches(run.actions.values(), 1) if unplaced else tops
 
 
 def related(run: RunState, runs: Iterable[RunState]) -> list[Json]:

@@ -100,11 +100,15 @@ class Worker(Component, Generic[EventT]):
         event_type = type_argument(type(self), Worker)
         if not _is_event(event_type):
             raise UsageError(f"{name} does not name its event. Give its base class one: `...Worker[Ask]`.")
-        if not inspect.signature(self.do).parameters:
+        signature = inspect.signature(self.do)
+        try:
+            signature.bind(None)
+        except TypeError:
+            problem = "must take only the event" if signature.parameters else "takes no event"
             raise UsageError(
-                f"{name}.do takes no event. One worker serves many events at once, so write "
+                f"{name}.do {problem}. One worker serves many events at once, so write "
                 f"`def do(self, event: {event_type.__name__})` and return the response."
-            )
+            ) from None
         self._slots = asyncio.Semaphore(self.concurrency)
         yield event_type, self._handle
 

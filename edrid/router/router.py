@@ -5,7 +5,6 @@ import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 from typing import Any, TypeVar
 
 import structlog
@@ -48,6 +47,7 @@ class Router:
         self._handlers: dict[type[Event[Any]], tuple[Handler, type[Response], str]] = {}
         self._subscriptions: dict[type[Event[Any]], list[Subscription[Any]]] = {}
         self._listeners: dict[Component, list[tuple[type[Event[Any]], Handler]]] = {}
+        self._mailboxes: dict[Component, list[tuple[Subscription[Any], type[Event[Any]], Handler]]] = {}
 
     @property
     def request_types(self) -> Iterable[type[Event[Any]]]:
@@ -127,6 +127,20 @@ class Router:
         """Lets a publisher skip building what nobody would read."""
         return bool(self._subscriptions.get(event_type))
 
+    def is_wanted(self, event: Event[None]) -> bool:
+        """Whether any subscriber's filters pass `event`, for a publisher with costly fields still to fill."""
+        return any(each.matches(event) for each in self._subscriptions.get(type(event), ()))
+
+    async def catch_up(self, component: Component) -> None:
+        """Hand `component` a batch of its waiting notifications now, so that it can answer with them in mind.
+
+        They stay in order only if its handlers never wait.
+        """
+        for mailbox, event_type, handler in self._mailboxes.get(component, ()):
+            await _report_lost(component, mailbox, event_type)
+            for event in mailbox.take(_BATCH):
+                await _handle(component, handler, event)
+
     def add(self, component: Component) -> None:
         """Route a component's requests to it. `running` starts it."""
         component.router = self
@@ -152,7 +166,7 @@ class Router:
         threads = component._threads
         async with AsyncExitStack() as stack:
             stack.callback(threads.shutdown)
-            mailboxes = [
+            mailboxes = self._mailboxes[component] = [
                 (stack.enter_context(self.subscribe(event_type)), event_type, handler)
                 for event_type, handler in self._listeners[component]
             ]
@@ -164,29 +178,46 @@ class Router:
             yield
 
 
+async def _handle(component: Component, handler: Handler, event: Event[Any]) -> None:
+    token = current_event.set(event)
+    try:
+        await handler(event)
+    except (Exception, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
+        # A handler that awaits a cancelled task gets its error, though nobody has cancelled the delivery.
+        if (
+            isinstance(error, asyncio.CancelledError)
+            and (task := asyncio.current_task())
+            and task.cancelling()
+        ):
+            raise
+        log.exception("notification handler failed", subscriber=type(component).__name__)
+    current_event.reset(token)
+
+
+async def _report_lost(
+    component: Component, mailbox: Subscription[Any], event_type: type[Event[Any]]
+) -> None:
+    if lost := mailbox.take_lost():
+        try:
+            await call(component.notifications_lost, event_type, lost, threads=component._threads)
+        except Exception:
+            log.exception("notification handler failed", subscriber=type(component).__name__)
+
+
 async def _deliver(
     component: Component, mailbox: Subscription[Any], event_type: type[Event[Any]], handler: Handler
 ) -> None:
-    async def handle(event: Event[Any]) -> None:
-        current_event.set(event)
-        try:
-            if lost := mailbox.take_lost():
-                await call(
-                    partial(component.notifications_lost, event_type, lost), threads=component._threads
-                )
-            await handler(event)
-        except (Exception, SystemExit, KeyboardInterrupt):
-            log.exception("notification handler failed", subscriber=type(component).__name__)
-
     slots = asyncio.Semaphore(component.concurrency)
     async with asyncio.TaskGroup() as tasks:
         while events := await mailbox.batch(_BATCH):
+            await _report_lost(component, mailbox, event_type)
             for event in events:
                 if component.concurrency == 1:
-                    await handle(event)
+                    await _handle(component, handler, event)
                 else:
                     await slots.acquire()
-                    tasks.create_task(handle(event)).add_done_callback(lambda _: slots.release())
+                    task = tasks.create_task(_handle(component, handler, event))
+                    task.add_done_callback(lambda _: slots.release())
             # A backlog must not become one long turn of the loop. Without one, let the next batch gather:
             # handling each notification as it comes costs a wake-up and cold caches every time.
             await asyncio.sleep(0 if len(events) == _BATCH else _GATHER_SECONDS)

@@ -30,12 +30,15 @@ class Subscription(Generic[EventT]):
         self._arrived = asyncio.Event()
         self._closed = False
 
-    def offer(self, event: EventT) -> bool:
-        """Deliver `event` if it matches. False if it had to be dropped."""
+    def matches(self, event: EventT) -> bool:
         for name, wanted in self._filters:
             if getattr(event, name) != wanted:
-                return True
-        if self.caller is not None and not event._visible_to(self.caller):
+                return False
+        return self.caller is None or event._visible_to(self.caller)
+
+    def offer(self, event: EventT) -> bool:
+        """Deliver `event` if it matches. False if it had to be dropped."""
+        if (self._filters or self.caller) and not self.matches(event):
             return True
         if len(self._mailbox) >= self._capacity:
             self.lost += 1

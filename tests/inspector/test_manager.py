@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 from contextlib import AsyncExitStack
@@ -21,7 +22,7 @@ from edrid.inspector import (
     AgentInspectorUpdate,
     StoreLimits,
 )
-from edrid.router import Router
+from edrid.router import Caller, Router
 from edrid.router.router import MAILBOX_CAPACITY
 from tests.inspector.streams import T0, Clock, Trace
 
@@ -68,6 +69,21 @@ async def test_the_listing_gives_a_page_of_json_summaries_and_counts_every_match
     assert listing.runs[0].items() >= {**expected, "usage": {"input_tokens": 7}}.items()
     last = await inspector.ask(AgentInspectorRuns(limit=10, offset=59))
     assert [run["root_action_id"] for run in last.runs] == [str(traces[0].id)]
+
+
+async def test_a_query_sees_what_was_published_just_before_it(start):
+    inspector, trace = await start(), Trace()
+    for event in trace.whole():
+        inspector.router.publish(event)
+    assert (await inspector.ask(AgentInspectorRun(trace.id))).run["completed"]
+
+
+async def test_a_client_and_code_get_the_same_run(start):
+    inspector, trace = await start(), Trace()
+    await inspector.see(trace.whole())
+    client = Caller("ops", frozenset({"inspect"}), outside=True)
+    answer = await inspector.ask(AgentInspectorRun(trace.id), caller=client)
+    assert json.loads(encode(answer.run)) == (await inspector.ask(AgentInspectorRun(trace.id))).run
 
 
 async def test_a_time_without_a_zone_is_refused_by_name(start):

@@ -105,10 +105,10 @@ def test_exactly_what_arrived_is_reported_and_the_rest_is_flagged(random):
     events = garbled(random, a_run(random))
     store = InspectorStore()
     feed(store, events)
-    seen = {(event.action_id, event.attempt, event.phase == "start") for event in events}
-    ids = {event.action_id for event in events}
+    seen = {(str(event.action_id), event.attempt, event.phase == "start") for event in events}
+    ids = {str(event.action_id) for event in events}
     for run in store.held().values():
-        nodes = flattened(views.tree(run))
+        nodes = flattened(to_builtins(views.tree(run)))
         assert sorted(node["action_id"] for node in nodes) == sorted(ids)
         for node in nodes:
             assert node["parent_missing"] == (node["parent_action_id"] not in {None, *ids})

@@ -22,6 +22,7 @@ from edrid.router import (
     clocks_stopped,
     response_type,
 )
+from edrid.router.router import MAILBOX_CAPACITY
 
 
 class Pong(Response):
@@ -292,3 +293,53 @@ def test_api_has_its_defaults_and_refuses_mistakes():
     ):
         with pytest.raises(UsageError):
             mistake(AddNote)
+
+
+async def test_a_subscriber_outlives_a_stray_cancellation_in_its_handler():
+    heard = asyncio.Queue()
+
+    class Listener(Manager):
+        async def solve_req_note(self, event: Note):
+            heard.put_nowait(event.number)
+            raise asyncio.CancelledError
+
+    router = Router()
+    async with router.running(Listener()), asyncio.timeout(60):
+        for number in range(2):
+            router.publish(Note(number=number))
+            assert await heard.get() == number
+
+
+async def test_a_failing_report_of_lost_notifications_loses_no_more():
+    heard, reports = [], []
+
+    class Listener(Manager):
+        async def solve_req_note(self, event: Note):
+            heard.append(event.number)
+
+        async def notifications_lost(self, event_type, count):
+            reports.append(count)
+            raise ValueError
+
+    router = Router()
+    async with router.running(Listener()), asyncio.timeout(60):
+        for number in range(MAILBOX_CAPACITY + 3):
+            router.publish(Note(number=number))
+        while MAILBOX_CAPACITY - 1 not in heard[-1:]:
+            await asyncio.sleep(0)
+    assert (heard, reports) == (list(range(MAILBOX_CAPACITY)), [3])
+
+
+async def test_a_notification_is_wanted_only_if_it_passes_some_filter():
+    router = Router()
+    with router.subscribe(Note, topic="a"):
+        assert [router.is_wanted(Note(topic)) for topic in "ab"] == [True, False]
+    assert not router.is_wanted(Note("a"))
+
+
+async def test_a_worker_whose_do_needs_more_than_the_event_is_refused():
+    class Needy(Worker[Ping]):
+        def do(self, event, other): ...
+
+    with pytest.raises(UsageError, match="must take only the event"):
+        Router().add(Needy())
