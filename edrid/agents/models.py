@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model, parse_model_id
@@ -49,8 +50,8 @@ class Models:
             return _load(cast(str, config.class_), f"{key}.class")
         if config.name == "test":
             return infer_model("test")
-        provider_name, _ = parse_model_id(config.name)
-        if provider_name is None:
+        provider_name, model_name = parse_model_id(config.name)
+        if provider_name is None or not model_name:
             named = f" {suggest(config.name, self._configs)}" if self._configs else ""
             raise mistake(
                 key,
@@ -76,12 +77,14 @@ class Models:
     def _provider(self, name: str, config: ModelConfig, key: str) -> Provider[Any]:
         options: dict[str, Any] = {}
         if config.base_url is not None:
-            if not re.match(r"https?://\S+$", config.base_url):
+            if not _is_url(config.base_url):
                 raise mistake(f"{key}.base_url", "write a whole URL, such as 'http://127.0.0.1:11434/v1'.")
             # Left unset, the provider would send its key from the environment to this other server.
             options = {"base_url": config.base_url, "api_key": "unset"}
         if config.api_key:
             options["api_key"] = config.api_key.strip()
+            if not re.fullmatch(r"[ -~]*", options["api_key"]):
+                raise mistake(f"{key}.api_key", "a key travels in a header, so use one line of ASCII.")
         try:
             if name in _OPENAI:
                 return self._openai_provider(options)
@@ -112,6 +115,14 @@ class Models:
         return OpenAIProvider(
             openai_client=OpenAIClient(api_key=plain.api_key, base_url=plain.base_url, http_client=http)
         )
+
+
+def _is_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return bool(re.fullmatch(r"https?://\S+", text) and parts.hostname and parts.port != 0)
+    except ValueError:
+        return False
 
 
 def _load(reference: str, key: str) -> Model:

@@ -8,7 +8,8 @@ from edrid.agents.base import AgentBase
 from edrid.agents.deps import AgentDeps
 from edrid.agents.host import Host, current_host
 from edrid.audit import AgentActionPolicy, resolve_audit_mode
-from edrid.config import Config
+from edrid.config import Config, mistake
+from edrid.errors import ConfigError, UsageError
 from edrid.router import Event, Worker
 
 EventT = TypeVar("EventT", bound=Event[Any])
@@ -50,15 +51,27 @@ class BaseAgentWorker(Worker[EventT]):
         """Build the agents and bind their deps. An override calls `super().setup()`."""
         names: dict[str, AgentClass] = {}
         for cls in self.agents:
+            if not (isinstance(cls, type) and issubclass(cls, AgentBase)):
+                raise UsageError(
+                    f"{type(self).__name__}.agents must list AgentBase subclasses. "
+                    "Give a plain Agent an [agents.NAME], and run it with hosted(NAME)."
+                )
             if (first := names.setdefault(cls.default_name(), cls)) is not cls:
                 raise ValueError(
                     f"{first.__name__} and {cls.__name__} are both named {cls.default_name()!r}. Rename one."
                 )
         for cls in self.agents:
             policy = self.agent_action_policy(cls)
+            if not isinstance(policy, AgentActionPolicy):
+                raise UsageError(
+                    f"{type(self).__name__}.agent_action_policy must return an AgentActionPolicy."
+                )
             # With nothing chosen here, the policy of the class's [agents.*] entry holds.
             chosen = self._policy or type(self).agent_action_policy is not BaseAgentWorker.agent_action_policy
-            agent = self._host.adopt(cls, self.agent_kwargs(cls), policy if chosen else None)
+            try:
+                agent = self._host.adopt(cls, self.agent_kwargs(cls), policy if chosen else None)
+            except ConfigError as error:
+                raise mistake(f"{type(self).__name__}'s {cls.__name__}", error.message) from error.__cause__
             self.agent[cls] = agent.bind_deps(self.agent_deps(cls))
         return None
 

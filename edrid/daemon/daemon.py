@@ -13,7 +13,7 @@ import pydantic_ai
 import structlog
 from pydantic_ai.models import Model
 
-from edrid.agents import BaseAgentWorker, Host, current_host
+from edrid.agents import Host, current_host
 from edrid.audit import resolve_audit_mode
 from edrid.config import Config, blamed_on, load_object, mistake
 from edrid.daemon.components import applications, listeners, load_policies, schedules
@@ -61,24 +61,14 @@ class Daemon:
         own = [("server", each) for each in (self.runs, Inbox(self.runs), Conversations(self.runs))]
         self._own = [*listeners(config, self.host, self.runs), *own]
         self._schedules = schedules(config, self.runs)
-        self._application = list(applications(config, self.host))
-        for key, component in (*self._own, *self._application):
+        self.application = list(applications(config, self.host))
+        for key, component in (*self._own, *self.application):
             with blamed_on(key):
                 self.router.add(component)
         self.web = Web(Gateway(config, self.router, self.runs))
         self.web.serve(metrics_endpoint(Metrics(self.runs, lambda: self.watchdog.lag)))
         self.url = ""
         self._hurried = asyncio.Event()
-
-    def check_workers(self) -> None:
-        """Build the agents of each worker that needs none of its own setup for that."""
-        for key, worker in self._application:
-            if isinstance(worker, BaseAgentWorker) and all(
-                getattr(type(worker), hook) is getattr(BaseAgentWorker, hook)
-                for hook in ("agent_kwargs", "agent_deps", "agent_action_policy")
-            ):
-                with blamed_on(key):
-                    BaseAgentWorker.setup(worker)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -94,7 +84,7 @@ class Daemon:
                 self.host.resources = await _enter(stack, "server.lifespan", self._lifespan)
             for connection in self.host.mcp.values():
                 await stack.enter_async_context(connection)
-            for key, component in self._application:
+            for key, component in self.application:
                 await _enter(stack, key, partial(self.router.running, component))
             await self.runs.scheduler.recover()
             await stack.enter_async_context(serving(self.web, listener, server))
@@ -145,7 +135,8 @@ def _load_lifespan(reference: str | None) -> Any:
         return None
     lifespan = load_object(reference, "server.lifespan")
     problem = "name an `async def` with @asynccontextmanager that takes no arguments."
-    if inspect.isasyncgenfunction(lifespan) or inspect.iscoroutinefunction(lifespan):
+    undecorated = inspect.isasyncgenfunction(lifespan) or inspect.iscoroutinefunction(lifespan)
+    if undecorated or inspect.isgeneratorfunction(inspect.unwrap(lifespan)):
         raise mistake("server.lifespan", problem)
     try:
         inspect.signature(lifespan).bind()

@@ -3,13 +3,16 @@
 An exception is logged as its type and frames. Its text can quote prompts, rows and secrets.
 """
 
+import json
 import logging
 import os
 import re
 import sys
+import threading
 import traceback
+import warnings
 from functools import partial
-from typing import Any
+from typing import Any, TextIO
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -24,6 +27,14 @@ _TALKATIVE = {
     "client",
     "openai",
     "anthropic",
+    "google_genai",
+    "groq",
+    "mistralai",
+    "cohere",
+    "huggingface_hub",
+    "botocore",
+    "urllib3",
+    "httpcore",
     "httpx",
     "httpx2",
     "httpcore2",
@@ -33,6 +44,15 @@ _TALKATIVE = {
 _QUIET = {*_TALKATIVE, "uvicorn", "websockets"}
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+log = structlog.get_logger()
+
+
+class _Handler(logging.StreamHandler[TextIO]):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """The default prints the call's arguments, and the text of any exception being handled."""
+        if not isinstance(sys.exception(), OSError) and not isinstance(record.msg, dict):
+            log.exception("a log call failed", logger=record.name, where=f"{record.pathname}:{record.lineno}")
 
 
 def configure(config: Config) -> None:
@@ -61,7 +81,7 @@ def configure(config: Config) -> None:
         if sys.stderr.isatty()
         else [structlog.processors.JSONRenderer()]
     )
-    handler = logging.StreamHandler(sys.stderr)
+    handler = _Handler(sys.stderr)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[*shared, structlog.stdlib.add_logger_name, withhold],
@@ -74,7 +94,9 @@ def configure(config: Config) -> None:
         )
     )
     logging.basicConfig(handlers=[handler], level=logging.INFO, force=True)
-    logging.captureWarnings(True)
+    warnings.showwarning = partial(_report_warning, with_text)
+    threading.excepthook = lambda failure: log.error("a thread failed", exc_info=failure.exc_value)
+    sys.unraisablehook = lambda failure: log.error("a finalizer failed", exc_info=failure.exc_value)
     os.environ.setdefault("FASTMCP_LOG_ENABLED", "false")  # or it installs a handler of its own
     for name in _QUIET:
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -94,6 +116,15 @@ def configure_for_tests() -> None:
         )
 
 
+def _report_warning(
+    with_text: bool, message: Warning | str, category: type[Warning], filename: str, line: int, *_: Any
+) -> None:
+    """A warning can quote values as an exception does: Pydantic's do. A deprecation speaks of code."""
+    shown = with_text or issubclass(category, DeprecationWarning | FutureWarning)
+    text = {"text": str(message)} if shown else {}
+    log.warning("a warning was raised", category=category.__name__, where=f"{filename}:{line}", **text)
+
+
 def _describe_exception(with_text: bool, _: Any, __: str, event: EventDict) -> EventDict:
     info = event.pop("exc_info", None)
     error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
@@ -110,7 +141,7 @@ def _secrets(config: Config) -> set[str]:
         found += [value.removeprefix("Bearer ") for value in server.headers.values()]
         found += [value for name, value in server.env.items() if _SECRET_NAME.search(name)]
     found += [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
-    return {secret for secret in found if len(secret) >= 8}
+    return {form for secret in found if len(secret) >= 8 for form in (secret, json.dumps(secret)[1:-1])}
 
 
 def _format(error: BaseException, with_text: bool, seen: set[int]) -> str:

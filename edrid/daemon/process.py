@@ -2,8 +2,11 @@
 
 import asyncio
 import gc
+import os
 import resource
 import signal
+import sys
+import threading
 from collections.abc import Coroutine
 from contextlib import suppress
 from importlib.metadata import version
@@ -15,9 +18,13 @@ import uvloop
 from edrid.config import Config
 from edrid.daemon import logs
 from edrid.daemon.daemon import Daemon
+from edrid.daemon.foresight import foresee
 from edrid.daemon.watchdog import notify
+from edrid.errors import ConfigError
 
 T = TypeVar("T")
+
+_EXIT_SECONDS = 1
 
 log = structlog.get_logger()
 
@@ -28,7 +35,28 @@ def serve(config: Config) -> None:
     with suppress(ValueError, OSError):  # each waiting run holds two sockets
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    _run(_serve(config))
+    status = 1
+    try:
+        _run(_serve(config))
+        status = 0
+    except ConfigError:
+        status = 2
+        raise
+    finally:
+        last_resort = threading.Timer(_EXIT_SECONDS, _abandon_threads, [status])
+        last_resort.daemon = True
+        last_resort.start()
+
+
+def _abandon_threads(status: int) -> None:
+    """Python does not exit while a thread of the application's runs, such as one of `asyncio.to_thread`."""
+    if names := [
+        each.name for each in threading.enumerate() if not each.daemon and each is not threading.main_thread()
+    ]:
+        log.warning("exiting without waiting for threads", threads=names)
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(status)
 
 
 def check(config: Config) -> Daemon:
@@ -36,7 +64,7 @@ def check(config: Config) -> Daemon:
 
     async def build() -> Daemon:
         daemon = Daemon(config)
-        daemon.check_workers()
+        foresee(config, daemon.application)
         await daemon.host.models.close()
         return daemon
 

@@ -32,6 +32,7 @@ class = "app:Nested"
 APP = """
 import asyncio, logging, os, sys, threading, time
 from pathlib import Path
+from pydantic import BaseModel
 from pydantic_ai import Agent, RunContext
 from edrid.agents import AgentBase, AgentDeps, BaseAgentWorker
 from edrid.router import Event, Manager, Response, api
@@ -86,6 +87,28 @@ async def hog_the_loop():
 def talk():
     logging.getLogger("app").warning("key %s\\n\\x1b[31m", os.environ["APP_TOKEN"])
 
+@agent.tool_plain
+def spill(how: str):
+    class Row(BaseModel):
+        number: int
+    class Doomed:
+        def __del__(self):
+            misbehave("raise")
+    if how == "warning":
+        return Row.model_construct(number=MARK)
+    if how == "thread":
+        threading.Thread(target=misbehave, args=["raise"]).start()
+    if how == "finalizer":
+        Doomed()
+    if how == "log":
+        logging.getLogger("app").error("%d", MARK)
+    if how == "provider":
+        logging.getLogger("google_genai.models").warning(MARK)
+
+@agent.tool_plain
+async def hang_in_asyncios_pool():
+    await asyncio.to_thread(threading.Event().wait)
+
 class Said(Response):
     text: str
 
@@ -133,7 +156,7 @@ class Faulty(Manager):
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory, llm):
     config = write_project(tmp_path_factory.mktemp("faults"), CONFIG, app=APP)
-    env = {"APP_TOKEN": "token-of-the-app", "TIMEOUT": "0.5", "EDRI_PYDANTIC_AI_AUDIT": "metadata"}
+    env = {"APP_TOKEN": 'token-"of"-the-app', "TIMEOUT": "0.5", "EDRI_PYDANTIC_AI_AUDIT": "metadata"}
     with Daemon(config, llm=llm, env=env) as running:
         yield running
 
@@ -209,6 +232,22 @@ def test_a_forgotten_tasks_exception_text_stays_out_of_the_log(daemon):
     assert_unharmed(daemon, response)
 
 
+@pytest.mark.parametrize(
+    ("how", "event"),
+    [
+        ("warning", "a warning was raised"),
+        ("thread", "a thread failed"),
+        ("finalizer", "a finalizer failed"),
+        ("log", "a log call failed"),
+        ("provider", "message withheld, from app.spill"),
+    ],
+)
+def test_what_python_would_print_by_itself_is_logged_without_its_text(daemon, how, event):
+    assert daemon.run("a", f'call spill {{"how": "{how}"}}').status_code == 200
+    wait_for(lambda: daemon.events(event))
+    assert "PRIVATE-TEXT" not in daemon.log
+
+
 def test_the_standard_librarys_log_comes_out_as_json_without_secrets(daemon):
     daemon.run("a", "call talk")
     (line,) = daemon.events("key <secret>\n\x1b[31m")
@@ -240,6 +279,7 @@ def test_sigterm_stops_intake_lets_work_finish_and_does_not_wait_for_what_hangs(
         daemon.run("a", 'call on_loop {"how": "raise"}')
         assert "ValueError: PRIVATE-TEXT" in daemon.log
         daemon.run("quick", 'call on_thread {"how": "hang"}')
+        daemon.run("quick", "call hang_in_asyncios_pool")
         heard = set()
         while not heard >= {b"READY=1", b"WATCHDOG=1"}:
             heard.add(listener.recv(99))
