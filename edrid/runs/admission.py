@@ -2,8 +2,8 @@
 
 import hashlib
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import partial
 
 import msgspec
 
@@ -25,6 +25,9 @@ MOST_METADATA_BYTES = 256 * 1024
 _FIELDS = public_fields(StartRun).__struct_fields__
 _NO_USAGE = encode(Usage())
 
+Prelude = Callable[[Transaction], Awaitable[Row | None]]
+"""Runs first in the accepting transaction. It may refuse the run, or give one to stand for it."""
+
 
 class Admission:
     def __init__(self, services: Services, scheduler: Scheduler) -> None:
@@ -33,7 +36,7 @@ class Admission:
         self._store = services.store
         self._scheduler = scheduler
 
-    async def accept(self, event: StartRun) -> Row:
+    async def accept(self, event: StartRun, first: Prelude | None = None) -> Row:
         """The run, once it is on disk. For a repeated idempotency key, the first run."""
         agent = self._host.find(event.agent, event._caller)
         if not event._caller.outside:
@@ -62,7 +65,11 @@ class Admission:
         request = _Request(
             event, key, digest, earlier, caller.run if caller else None, str(cause) if cause else None
         )
-        return await self._database.write(partial(self._insert, request))
+
+        async def write(tx: Transaction) -> Row:
+            return (await first(tx) if first else None) or await self._insert(request, tx)
+
+        return await self._database.write(write)
 
     async def _insert(self, request: "_Request", tx: Transaction) -> Row:
         event, parent, owner = request.event, request.parent, request.event._caller

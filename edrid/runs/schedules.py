@@ -8,6 +8,7 @@ import difflib
 import math
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from time import time as clock
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -19,7 +20,7 @@ from edrid.config import ScheduleConfig, blamed_on, convert, lookup, mistake
 from edrid.encoding import encode
 from edrid.errors import Conflict, Invalid, Overloaded
 from edrid.router import DAEMON, Manager
-from edrid.runs.admission import MOST_METADATA_BYTES, Admission
+from edrid.runs.admission import MOST_METADATA_BYTES
 from edrid.runs.chores import repeat
 from edrid.runs.fields import Name, moment
 from edrid.runs.manager import Runs
@@ -128,13 +129,20 @@ class _Schedule:
             idempotency_key=self._key(tick),
         )
         try:
-            run = await _Claim(self._runs.admission, self._row, last, tick).accept(event)
+            run = await self._runs.admission.accept(event, partial(self._claim, last, tick))
         except (Overloaded, Invalid) as error:
             self._report(tick, "a schedule's run was refused, and will be tried again", kind=error.kind)
         except Conflict:
             pass  # another daemon was first
         else:
             log.info("a schedule started a run", run_id=run["id"], **self._about(tick))
+
+    async def _claim(self, last: float, tick: float, tx: Transaction) -> Row | None:
+        move = "UPDATE schedules SET last_tick = $3 WHERE name = $1 AND last_tick = $2 RETURNING name"
+        if not await tx.one(move, self._row, last, tick):
+            raise Conflict("Another daemon has started this tick's run.")
+        # During a deploy, another daemon may know this schedule by an older expression with the same tick.
+        return await tx.one(_RUN_BY_KEY, self._key(tick), DAEMON.name)
 
     def _key(self, tick: float) -> str:
         return f"schedule/{self._name}/{int(tick)}"
@@ -146,21 +154,6 @@ class _Schedule:
 
     def _about(self, tick: float) -> dict[str, str]:
         return {"schedule": self._name, "tick": moment(tick).isoformat()}
-
-
-class _Claim(Admission):
-    """The daemon's admission, in a transaction that must also move a schedule from `last` to `tick`."""
-
-    def __init__(self, admission: Admission, name: str, last: float, tick: float) -> None:
-        vars(self).update(vars(admission))
-        self._move = (name, last, tick)
-
-    async def _insert(self, request: Any, tx: Transaction) -> Row:
-        move = "UPDATE schedules SET last_tick = $3 WHERE name = $1 AND last_tick = $2 RETURNING name"
-        if not await tx.one(move, *self._move):
-            raise Conflict("Another daemon has started this tick's run.")
-        # During a deploy, another daemon may know this schedule by an older expression with the same tick.
-        return await tx.one(_RUN_BY_KEY, request.key, DAEMON.name) or await super()._insert(request, tx)
 
 
 def _timetable(config: ScheduleConfig, key: str) -> Timetable:

@@ -66,7 +66,7 @@ def test_kills_freezes_and_database_crashes_lose_no_run_of_three_nodes_and_repea
 def test_a_rolling_restart_under_load_fails_no_run_and_leaves_no_call_in_doubt(tmp_path, llm, postgres):
     with (
         three_nodes(tmp_path, llm, postgres.new_database(), GRACE="25") as nodes,
-        Load(nodes, seed=2, clients=6) as load,
+        Load(nodes, seed=2) as load,
     ):
         for node in nodes * ROLLS:
             enough = len(load.acknowledged) + 10

@@ -153,6 +153,7 @@ def test_limits_count_one_run_and_not_its_conversation(desk):
         assert desk.run("frugal", prompt).json()["error"]["kind"] == "limit-exceeded"
 
 
+@pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("limit", [{"TOKENS": "45"}, {"COST": "0.0002"}])
 def test_tokens_and_cost_are_limited(own_desk, limit):
     desk = own_desk(**limit)

@@ -90,6 +90,20 @@ def test_a_long_tool_is_not_taken_for_dead_even_after_the_database_was_away(node
     assert [node.events(TOOK_OVER) for node in nodes] == [[], []]
 
 
+def test_after_an_outage_a_node_gets_time_to_beat_before_it_is_judged(nodes, server):
+    a, b = nodes
+    run_id, name = holding(a)
+    with frozen(a):
+        server.crash()
+        time.sleep(TAKEOVER)
+        back = time.monotonic()
+        server.start()
+        b.reached(name, 2)
+        assert time.monotonic() - back > TAKEOVER / 2  # a slow machine only makes it longer
+    b.release(name)
+    b.until(run_id, "succeeded")
+
+
 def test_a_dead_nodes_runs_go_on_under_the_rules_of_recovery_and_nobody_elses_are_touched(nodes):
     a, b = nodes
     (safe, name), (cancelled, _), (bystander, spared) = holding(a), holding(a), holding(b)
