@@ -111,7 +111,7 @@ class Web:
 
     @cached_property
     def _document(self) -> bytes:
-        return encode(document(self.operations))
+        return encode(document(self.operations, self.gateway.gatekeeper.has_keys))
 
     async def _openapi(self, request: Request, caller: Caller) -> Reply:
         return Reply(self._document, media_type="application/json")

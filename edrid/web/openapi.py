@@ -10,18 +10,20 @@ import msgspec
 
 from edrid.encoding import adapter
 from edrid.router import ApiRoute
+from edrid.runs import Binary
 from edrid.web.decoding import is_moment
 from edrid.web.operations import IN_QUERY, Operation
 
 Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
+_BASE64 = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
-def document(operations: Iterable[Operation]) -> Json:
+def document(operations: Iterable[Operation], has_keys: bool) -> Json:
     operations = list(operations)
     types = [each for o in operations for each in (o.fields, o.answer, o.error, *o.other_answers.values())]
-    types = list(dict.fromkeys(each for each in types if each is not None))
+    types = list(dict.fromkeys(each for each in (*types, Binary) if each is not None))
     models: Json = {}
 
     def describe_other(annotation: Any) -> Json:
@@ -33,11 +35,15 @@ def document(operations: Iterable[Operation]) -> Json:
         types, schema_hook=describe_other, ref_template=_REFERENCE
     )
     schemas = dict(zip(types, references, strict=True))
+    file = _resolved(schemas[Binary], components)
+    file["required"].remove("kind")  # msgspec needs no tag where there is no other struct to choose
+    file["properties"]["data"]["pattern"] = _BASE64  # `contentEncoding` alone binds nobody
     paths: dict[str, Json] = {}
     names: Counter[str] = Counter()
     for operation in operations:
         names[name := operation.name] += 1  # an application's `/health` has the name of `/healthz`
         operation = replace(operation, name=name if names[name] == 1 else f"{name}-{names[name]}")
+        operation = operation if has_keys else replace(operation, scope=None)
         path = operation.path.replace(":path}", "}")
         paths.setdefault(path, {})[operation.method.lower()] = _describe(operation, schemas, components)
     return {
@@ -69,18 +75,18 @@ def _describe(operation: Operation, schemas: dict[Any, Json], components: Json) 
         "security": []
         if operation.scope is None
         else [{"key": [operation.scope] if operation.scope else []}],
-        "parameters": [
-            {"name": name, "in": "header", "schema": {"type": "string"}} for name in operation.headers
-        ],
+        "parameters": [],
         "responses": responses,
     }
-    whole = {} if operation.fields is None else schemas[operation.fields]
-    whole = components[whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
+    whole = {} if operation.fields is None else _resolved(schemas[operation.fields], components)
     properties = {
         # msgspec leaves the format out where the offset is optional.
         name: schema | {"format": "date-time"} if is_moment(operation.fields, name) else schema
         for name, schema in whole.get("properties", {}).items()
     }
+    for name in operation.headers:  # one that stands for a field takes that field's place
+        schema = _not_null(properties.pop(name.lower().replace("-", "_"), {"type": "string"}))
+        described["parameters"].append({"name": name, "in": "header", "schema": schema})
     for name in ApiRoute(operation.path, operation.method, "", "").parameters:
         schema = _not_null(properties.pop(name, {"type": "string"}))
         described["parameters"].append({"name": name, "in": "path", "required": True, "schema": schema})
@@ -97,6 +103,10 @@ def _describe(operation: Operation, schemas: dict[Any, Json], components: Json) 
             "content": {"application/json": {"schema": body}},
         }
     return described
+
+
+def _resolved(schema: Json, components: dict[str, Json]) -> Json:
+    return components[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
 
 
 def _not_null(schema: Json) -> Json:

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
 from openapi_spec_validator import validate
 from pydantic import BaseModel, Field
 
@@ -73,7 +74,7 @@ headers = {{ Authorization = "{key}" }}
 [[operations]]
 include-operation-id = "run-events"
 parameters = {{ "path.id" = "{ended}" }}  # a paused run's stream stays open
-checks.positive_data_acceptance.expected-statuses = ["200", "422"]
+checks.positive_data_acceptance.expected-statuses = ["200", "404", "422"]  # its conversation may get deleted
 
 [[operations]]
 include-operation-id-regex = "^({lenient})$"
@@ -101,6 +102,33 @@ async def test_the_document_is_valid_and_lists_every_protocol_and_the_applicatio
     assert paths["/parcels/{number}"]["put"]["summary"] == "Send a parcel."
     assert paths["/parcels"]["get"]["security"] == [{"key": ["inspect"]}]
     assert paths["/healthz"]["get"]["security"] == []
+
+
+def test_a_daemon_without_keys_does_not_claim_to_need_one(keyless):
+    paths = keyless.client.get("/openapi.json").json()["paths"]
+    assert {str(each["security"]) for path in paths.values() for each in path.values()} == {"[]"}
+
+
+async def test_the_document_states_the_limits_of_headers_and_histories(daemon):
+    paths = (await daemon.client.get("/openapi.json")).json()["paths"]
+
+    def fields(path):
+        return paths[path]["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]
+
+    header, _ = paths["/v1/agents/{agent}/runs"]["post"]["parameters"]
+    assert (header["name"], header["schema"]["maxLength"]) == ("Idempotency-Key", 200)
+    assert "idempotency_key" not in fields("/v1/agents/{agent}/runs")
+    ag_ui = fields("/v1/agents/{agent}/ag-ui")
+    assert (ag_ui["messages"]["minItems"], ag_ui["tools"]["anyOf"][0]["maxItems"]) == (1, 0)
+
+
+async def test_a_file_is_taken_if_and_only_if_it_fits_the_document(daemon):
+    document = (await daemon.client.get("/openapi.json")).json()
+    validator = Draft202012Validator(document["components"]["schemas"]["Binary"])
+    for fields in ({"data": "AA=="}, {"data": "AA"}, {"data": "????"}, {"data": "", "kind": "other"}):
+        file = {"media_type": "image/png", **fields}
+        reply = await daemon.client.post("/v1/agents/clerk/runs", json={"prompt": ["see", file]})
+        assert (reply.status_code == 200) == validator.is_valid(file)
 
 
 @pytest.mark.parametrize("query", ["paid=null", "since=0.5", "since="])

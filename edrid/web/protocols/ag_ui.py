@@ -15,6 +15,9 @@ from edrid.web.protocols import history
 from edrid.web.protocols.visit import Visits
 from edrid.web.sse import EVENT_STREAM
 
+_Empty = Annotated[list[Any], Meta(extra_json_schema={"maxItems": 0})]
+"""`_check` refuses any other, with the reason."""
+
 
 class AgUiSource(Struct):
     type: str
@@ -44,9 +47,9 @@ class AgUiInput(Struct, rename="camel"):
 
     thread_id: str
     run_id: str
-    messages: Annotated[list[AgUiMessage], Meta(max_length=history.MOST_MESSAGES)]
-    tools: list[Any] | None = None
-    resume: list[Any] | None = None
+    messages: Annotated[list[AgUiMessage], history.BOUNDS]
+    tools: _Empty | None = None
+    resume: _Empty | None = None
     forwarded_props: Any = None
 
 

@@ -22,8 +22,10 @@ from edrid.encoding import convert
 from edrid.errors import BadRequest
 from edrid.runs import Binary
 
-MOST_MESSAGES = 4096
-"""They are decoded and stored on the loop."""
+BOUNDS = msgspec.Meta(
+    max_length=4096, extra_json_schema={"minItems": 1}, description="The last message must be the user's."
+)
+"""Of a list of messages, which are decoded and stored on the loop. `split` refuses an empty one."""
 
 
 def client_tools(field: str) -> BadRequest:

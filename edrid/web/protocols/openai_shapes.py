@@ -15,7 +15,7 @@ from pydantic_ai import (
 
 from edrid.errors import BadRequest
 from edrid.web.operations import ErrorDetail
-from edrid.web.protocols.history import MOST_MESSAGES, client_tools, file_at, file_from, not_inline
+from edrid.web.protocols.history import BOUNDS, client_tools, file_at, file_from, not_inline
 
 
 class ChatText(Struct, tag_field="type", tag="text"):
@@ -83,11 +83,11 @@ class ChatRequest(Struct):
     """Other fields are ignored, unless they ask for an answer of another kind than the agent gives."""
 
     model: str
-    messages: Annotated[list[ChatMessage], Meta(min_length=1, max_length=MOST_MESSAGES)]
+    messages: Annotated[list[ChatMessage], BOUNDS]
     stream: bool | None = None
     stream_options: ChatStreamOptions | None = None
     response_format: ChatResponseFormat | None = None
-    user: str | None = None
+    user: Annotated[str, Meta(max_length=200)] | None = None
     metadata: dict[str, Any] | None = None
 
 
