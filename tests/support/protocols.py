@@ -43,6 +43,7 @@ class = "{__name__}:fussy"
 class = "{__name__}:clerk"
 expose = false
 """
+OUTLINER = f'[agents.outliner]\nclass = "{__name__}:outliner"'
 
 
 class Seen:
@@ -125,7 +126,12 @@ class Grade(BaseModel):
     mark: int
 
 
+class Outline(Grade):
+    parts: list["Outline"] = []
+
+
 grader = Agent(model, output_type=Grade)
+outliner = Agent(model, output_type=Outline)
 fussy = Agent(model)
 
 

@@ -12,7 +12,18 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSI
 from edrid.testing import serve
 from edrid.web.protocols.mcp import WITH_HANDSHAKE, WITHOUT_HANDSHAKE
 from tests.support.daemon import write_project
-from tests.support.protocols import KEY, NARROW_KEY, SECRET, WATCHER_KEY, runs, seen, served, until
+from tests.support.protocols import (
+    CONFIG,
+    KEY,
+    NARROW_KEY,
+    OUTLINER,
+    SECRET,
+    WATCHER_KEY,
+    runs,
+    seen,
+    served,
+    until,
+)
 
 both_eras = pytest.mark.parametrize("mode", ["auto", "legacy"])
 
@@ -64,6 +75,12 @@ async def test_a_result_is_text_and_structured_content_that_fits_the_schema(daem
     assert (grade.structured_content, grade.content[0].text) == ({"mark": 7}, '{"mark":7}')
     assert grade.meta["edrid/run_id"] == (await runs(daemon))[0]["id"]
     assert seen.streamed == 0
+
+
+async def test_a_recursive_model_is_not_wrapped(tmp_path):
+    async with served(tmp_path, CONFIG + OUTLINER) as daemon, connected(daemon, "legacy") as client:
+        result = await client.call_tool("outliner", {"prompt": "grade"})
+    assert result.structured_content == {"mark": 7, "parts": []}
 
 
 @both_eras

@@ -8,11 +8,12 @@ import openai
 import pytest
 
 from edrid.runs import Runs
-from edrid.web.protocols.openai import _LATEST_WITH_KEY_BETWEEN
+from edrid.web.protocols.openai_retries import _LATEST_WITH_KEY_BETWEEN
 from tests.support.protocols import (
     CONFIG,
     KEY,
     NARROW_KEY,
+    OUTLINER,
     PIXEL,
     SECRET,
     WATCHER_KEY,
@@ -90,6 +91,15 @@ async def test_structured_output_is_json_and_nothing_else(client, stream):
     assert json.loads(text) == {"mark": 7}
 
 
+async def test_a_recursive_model_is_a_json_object_too(tmp_path):
+    async with (
+        served(tmp_path, CONFIG + OUTLINER) as daemon,
+        openai.AsyncOpenAI(base_url=f"{daemon.url}/v1", api_key=KEY) as client,
+    ):
+        text = await ask(client, "grade", model="outliner", response_format={"type": "json_object"})
+    assert json.loads(text) == {"mark": 7, "parts": []}
+
+
 async def test_history_comes_under_the_agents_own_prompts(client):
     await ask(
         client,
@@ -113,6 +123,7 @@ async def test_history_comes_under_the_agents_own_prompts(client):
         ("text", "Done."),
         ("user-prompt", "second"),
     ]
+    assert seen.requests[-1][-1].instructions == "Own instructions."
     assert seen.effects == []
 
 
@@ -158,7 +169,7 @@ async def test_what_cannot_be_honoured_gets_a_400_and_starts_nothing(daemon, cli
         (hello, {"modalities": ["audio"]}, "unsupported-parameter"),
         (hello, {"response_format": {"type": "json_object"}}, "unsupported-parameter"),
         (hello, {"user": "x" * 201}, "invalid"),
-        ([], {}, "invalid"),
+        ([], {}, "no-user-message"),
         ([], {"extra_body": {"messages": hello * 4097}}, "invalid"),
         ([{"role": "robot", "content": "hi"}], {}, "invalid"),
         ([user("")], {}, "no-user-message"),
@@ -195,6 +206,24 @@ async def test_a_full_queue_is_a_rate_limit_that_may_be_retried(tmp_path):
             with pytest.raises(openai.RateLimitError) as refusal:
                 await ask(client, "hi")
     assert "x-should-retry" not in refusal.value.response.headers
+
+
+async def test_the_retry_of_a_refused_request_does_not_get_an_older_runs_answer(tmp_path):
+    async with (
+        served(tmp_path, f"server = {{ max_running = 1, max_queued = 0 }}\n{CONFIG}") as daemon,
+        openai.AsyncOpenAI(base_url=f"{daemon.url}/v1", api_key=KEY, max_retries=0) as client,
+    ):
+        await ask(client, "lookup")
+        await daemon.restart()  # so that its slot is surely free
+        await daemon.run("clerk", "hold", mode="background")
+        for attempt in ({}, RETRY):
+            with pytest.raises(openai.RateLimitError):
+                await ask(client, "lookup", **attempt)
+        seen.release.set()
+        await until(daemon, "succeeded")
+        for _ in range(2):  # the second joins the first
+            await ask(client.with_options(max_retries=5), "lookup", **RETRY)
+    assert seen.effects == ["lookup", "hold", "lookup"]
 
 
 @both_ways
@@ -275,7 +304,7 @@ async def test_only_a_recent_retry_of_the_same_body_and_key_joins(client, monkey
     await ask(client, [user("a"), user("lookup")])
     await ask(client, [user("b"), user("lookup")], **RETRY)
     await ask(client.with_options(api_key=NARROW_KEY), [user("a"), user("lookup")], **RETRY)
-    monkeypatch.setattr("edrid.web.protocols.openai.RETRY_SECONDS", 0)
+    monkeypatch.setattr("edrid.web.protocols.openai_retries.RETRY_SECONDS", 0)
     await ask(client, [user("a"), user("lookup")], **RETRY)
     assert len(seen.effects) == 5
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from edrid.agents import HostedAgent
 from edrid.errors import Invalid
+from edrid.web.protocols.outputs import is_object
 from edrid.web.protocols.visit import Visit
 
 Json = dict[str, Any]
@@ -28,7 +29,7 @@ def describe(agent: HostedAgent) -> Json:
     description = agent.description or f"Ask the agent {agent.name!r} to answer a question or do a task."
     tool: Json = {"name": agent.name, "description": description, "inputSchema": _INPUT}
     if (schema := agent.output_schema) is not None:
-        tool["outputSchema"] = schema if _is_object(schema) else _wrapped(schema)
+        tool["outputSchema"] = schema | {"type": "object"} if is_object(schema) else _wrapped(schema)
     return tool
 
 
@@ -53,7 +54,7 @@ def result(agent: HostedAgent, visit: Visit) -> Json:
     elif not run.finished:  # a pause is not an answer, and has no output to fit the schema
         outcome = failure(visit.answer)
     else:
-        structured = run.output if _is_object(agent.output_schema or {}) else {"result": run.output}
+        structured = run.output if is_object(agent.output_schema) else {"result": run.output}
         outcome = {"content": _text(visit.answer), "structuredContent": structured, "isError": False}
     return outcome | {"_meta": {"edrid/run_id": run.id, "edrid/status": run.status}}
 
@@ -64,10 +65,6 @@ def failure(message: str) -> Json:
 
 def _text(text: str) -> list[Json]:
     return [{"type": "text", "text": text}]
-
-
-def _is_object(schema: Json) -> bool:
-    return schema.get("type") == "object"
 
 
 def _wrapped(schema: Json) -> Json:

@@ -1,12 +1,10 @@
 """`/v1/chat/completions` and `/v1/models`: each agent is a model."""
 
-import hashlib
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-import msgspec
 from starlette.requests import Request
 from starlette.responses import Response as Reply
 
@@ -16,6 +14,7 @@ from edrid.runs import Run
 from edrid.web.decoding import checked
 from edrid.web.operations import Endpoint, Operation
 from edrid.web.protocols import history
+from edrid.web.protocols.openai_retries import Retries
 from edrid.web.protocols.openai_shapes import (
     ChatChoice,
     ChatCompletion,
@@ -29,22 +28,14 @@ from edrid.web.protocols.openai_shapes import (
     parts_of,
     refuse_unsupported,
 )
+from edrid.web.protocols.outputs import is_object
 from edrid.web.protocols.visit import Visit, Visits
 from edrid.web.replies import error_fields, json_reply, status_of
 from edrid.web.sse import EVENT_STREAM, data_event
 
-RETRY_SECONDS = 15 * 60
-"""How long after a run's end a retry still joins it. The official client waits ten minutes for an answer."""
-
 _RETRY_COUNT = "x-stainless-retry-count"
 _DO_NOT_RETRY = {"x-should-retry": "false"}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_LATEST_WITH_KEY_BETWEEN = """
-    SELECT idempotency_key, finished_at FROM runs
-    WHERE idempotency_key >= $1 AND idempotency_key <= $2 AND owner || '' = $3
-    ORDER BY idempotency_key DESC LIMIT 1
-"""
-"""`|| ''` keeps the planner off the owner's index, by which it would read all of that key's runs."""
 
 
 def openai_endpoints(visits: Visits) -> list[Endpoint]:
@@ -77,6 +68,7 @@ class _OpenAi:
     def __init__(self, visits: Visits) -> None:
         self._visits = visits
         self._runs = visits.gateway.runs
+        self._retries = Retries(self._runs)
         self._started = int(time.time())
 
     async def list_models(self, request: Request, caller: Caller) -> Reply:
@@ -93,16 +85,18 @@ class _OpenAi:
         chat = checked(body, ChatRequest)
         _check_format(chat, self._runs.host.find(chat.model, caller).output_schema)
         prompt, earlier = history.split([part for message in chat.messages for part in parts_of(message)])
-        visit = await self._visits.begin(
-            caller,
-            stream=bool(chat.stream),
-            history=earlier,
-            agent=chat.model,
-            prompt=prompt,
-            user_id=chat.user or None,
-            metadata=chat.metadata,
-            idempotency_key=await self._key(body, caller, request.headers.get(_RETRY_COUNT, "0") != "0"),
-        )
+        is_retry = request.headers.get(_RETRY_COUNT, "0") != "0"
+        async with self._retries.key_for(body, caller, is_retry=is_retry) as key:
+            visit = await self._visits.begin(
+                caller,
+                stream=bool(chat.stream),
+                history=earlier,
+                agent=chat.model,
+                prompt=prompt,
+                user_id=chat.user or None,
+                metadata=chat.metadata,
+                idempotency_key=key,
+            )
         visit.headers |= _DO_NOT_RETRY
         if chat.stream:
             return visit.stream(
@@ -115,23 +109,10 @@ class _OpenAi:
         completion = ChatCompletion(**_identity(visit.run), choices=[choice], usage=_usage(visit.run))
         return json_reply(completion, headers=visit.headers)
 
-    async def _key(self, body: dict[str, Any], caller: Caller, is_retry: bool) -> str:
-        """The client sends no idempotency key. By this one its retry finds the run, even after a crash."""
-        digest = hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()
-        if is_retry:
-            bounds = f"{digest}{0:020}", f"{digest}{'9' * 20}"
-            # As a write, so that it comes after a first attempt that is still being accepted.
-            row = await self._runs.database.write(
-                lambda tx: tx.one(_LATEST_WITH_KEY_BETWEEN, *bounds, caller.name)
-            )
-            if row and (row["finished_at"] is None or row["finished_at"] > time.time() - RETRY_SECONDS):
-                return str(row["idempotency_key"])
-        return f"{digest}{time.time_ns():020}"
-
 
 def _check_format(chat: ChatRequest, output_schema: dict[str, Any] | None) -> None:
     wanted = chat.response_format.type if chat.response_format else "text"
-    if wanted != "text" and (wanted != "json_object" or (output_schema or {}).get("type") != "object"):
+    if wanted != "text" and (wanted != "json_object" or not is_object(output_schema)):
         raise BadRequest(
             "The agent's `output_type` sets the form of its answer. Leave `response_format` out.",
             kind="unsupported-parameter",
