@@ -56,6 +56,8 @@ class Transcript:
                 write(answer(run["output"]))
         elif run["finished_at"]:
             note(f"edrid: {ending(run)}", "red")
+            if run["status"] == "failed":
+                note(f"For the cause, with an admin key or none set: edrid runs {line(run['id'])}")
 
     def _aside(self, text: str) -> None:
         if not self._quiet:

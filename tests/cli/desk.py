@@ -86,6 +86,7 @@ TOOLS = """
             yield {1: DeltaToolCall("shout", '{"text": "x"}')}
         else:
             prompt = messages[0].parts[-1].content
+            prompt = "x" * 5_000_000 if prompt == "flood" else prompt
             yield prompt if isinstance(prompt, str) else repr([(f.media_type, f.data) for f in prompt[1:]])
 
     mirror = Agent(FunctionModel(stream_function=reflect), tools=[shout])

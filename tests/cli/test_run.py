@@ -107,6 +107,12 @@ def test_a_failed_run_exits_1_with_nothing_on_stdout(desk):
     result = invoke(desk, "run", "desk", "status 401")
     assert (result.exit_code, result.stdout) == (1, "")
     assert "failed: " in result.stderr
+    command = result.stderr.splitlines()[-1].partition("edrid ")[2]
+    assert "status_code: 401" in invoke(desk, *command.split()).stdout
+
+
+def test_an_event_of_many_megabytes_arrives_whole(desk):
+    assert len(invoke(desk, "run", "mirror", "flood").stdout) == 5_000_001
 
 
 def test_a_background_run_can_be_waited_for(desk):
