@@ -70,12 +70,6 @@ def configure(config: Config) -> None:
             line = line.replace(secret, "<secret>")
         return str(line)
 
-    shared: list[Processor] = [
-        structlog.stdlib.add_log_level,
-        structlog.processors.TimeStamper(
-            "%H:%M:%S" if sys.stderr.isatty() else "iso", utc=not sys.stderr.isatty()
-        ),
-    ]
     renderers: list[Any] = (
         [_defuse, structlog.dev.ConsoleRenderer(pad_event_to=0, sort_keys=False)]
         if sys.stderr.isatty()
@@ -84,7 +78,7 @@ def configure(config: Config) -> None:
     handler = _Handler(sys.stderr)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=[*shared, structlog.stdlib.add_logger_name, withhold],
+            foreign_pre_chain=[*_stamps(), structlog.stdlib.add_logger_name, withhold],
             processors=[
                 partial(_describe_exception, with_text),
                 structlog.stdlib.ProcessorFormatter.remove_processors_meta,
@@ -100,16 +94,34 @@ def configure(config: Config) -> None:
     os.environ.setdefault("FASTMCP_LOG_ENABLED", "false")  # or it installs a handler of its own
     for name in _QUIET:
         logging.getLogger(name).setLevel(logging.WARNING)
+    route_structlog()
+
+
+def route_structlog() -> None:
+    """Call it again once the application may have configured structlog, whose renderers print locals."""
     structlog.configure(
-        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        processors=[*_stamps(), structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        cache_logger_on_first_use=False,
     )
+
+
+def _stamps() -> list[Processor]:
+    return [
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(
+            "%H:%M:%S" if sys.stderr.isatty() else "iso", utc=not sys.stderr.isatty()
+        ),
+    ]
 
 
 def configure_for_tests() -> None:
     """Send the log, exception text included, to the standard library, where a test runner collects it."""
-    if not structlog.is_configured():
+    # `structlog.testing.capture_logs` leaves the defaults marked as configured, and they can take a minute
+    # to draw the locals of one traceback.
+    processors = structlog.get_config()["processors"]
+    if processors and isinstance(processors[-1], structlog.dev.ConsoleRenderer):
         structlog.configure(
             processors=[partial(_describe_exception, True), structlog.dev.ConsoleRenderer(colors=False)],
             logger_factory=structlog.stdlib.LoggerFactory(),

@@ -76,6 +76,7 @@ async def _serve(config: Config) -> None:
     loop, main, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
     assert main is not None
     daemon = Daemon(config)
+    logs.route_structlog()
     ready = False
 
     def on_signal() -> None:
@@ -90,6 +91,7 @@ async def _serve(config: Config) -> None:
     with suppress(asyncio.CancelledError):
         async with daemon.running():
             ready = True
+            logs.route_structlog()
             gc.freeze()  # what start-up made stays, so collections need not walk it
             gc.set_threshold(20_000, 20, 20)
             gc.enable()

@@ -32,11 +32,13 @@ class = "app:Nested"
 APP = """
 import asyncio, logging, os, sys, threading, time
 from pathlib import Path
+import structlog
 from pydantic import BaseModel
 from pydantic_ai import Agent, RunContext
 from edrid.agents import AgentBase, AgentDeps, BaseAgentWorker
 from edrid.router import Event, Manager, Response, api
 
+structlog.configure(processors=[structlog.processors.format_exc_info, structlog.processors.JSONRenderer()])
 agent = Agent(deps_type=AgentDeps)
 HERE = Path(__file__).parent
 MARK = "PRIVATE" + "-TEXT"
