@@ -1,5 +1,6 @@
 """The tools and capabilities that the config adds to an agent."""
 
+import inspect
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -56,6 +57,16 @@ def known_tools(toolsets: Iterable[AbstractToolset[Any]], key: str) -> tuple[dic
         else:
             tools.update(toolset.tools)
     return tools, complete
+
+
+def output_functions(output_type: Any) -> list[str]:
+    """The names of the functions in an agent's output type, however they are wrapped."""
+    if isinstance(output_type, list | tuple):
+        return [name for each in output_type for name in output_functions(each)]
+    if inspect.isroutine(output_type):
+        return [output_type.__name__]
+    wrapped = [getattr(output_type, name, None) for name in ("output", "outputs", "output_function")]
+    return [] if isinstance(output_type, type) else output_functions([each for each in wrapped if each])
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

@@ -5,9 +5,9 @@ library's own "approved" flag opens nothing: a gated call runs only on a `Decisi
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from pydantic_ai import (
     ApprovalRequired,
@@ -21,7 +21,6 @@ from pydantic_ai import (
     ToolDefinition,
     ToolDenied,
     ToolsetTool,
-    UnexpectedModelBehavior,
 )
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
@@ -29,12 +28,13 @@ from pydantic_ai.output import OutputContext
 from pydantic_core import to_json
 
 from edrid.agents.arguments import comes_to, exact, spelling, to_show
+from edrid.agents.calls import Call, check_ids, show_edits
 from edrid.agents.equipment import matches, unmatched
 from edrid.agents.mcp import CallInDoubt
 from edrid.agents.questions import AskApproval, Decision, Question
 from edrid.audit import next_attempt, record
 from edrid.config import mistake, suggest
-from edrid.errors import Exited
+from edrid.errors import Exited, UsageError
 from edrid.router import clocks_stopped
 from edrid.tools import ApprovalDecision, ToolArgsInvalid, on_retry
 from edrid.tools.pydantic_ai import approved_call, spec_of
@@ -43,45 +43,34 @@ if TYPE_CHECKING:
     from edrid.agents.hosted_agent import HostedAgent
 
 RawArgs = str | dict[str, Any]
+Hook = TypeVar("Hook", bound=Callable[..., Awaitable[Any]])
 
 OUTCOME_UNKNOWN = "This call was interrupted, so its outcome is unknown: it may or may not have taken effect."
 _IDEMPOTENT_TRIES = 3
 
 
-@dataclass
-class Call:
-    """What is known about one tool call of the step in progress."""
+_inside_a_tool: ContextVar[tuple["Gates", "Gates"] | None] = ContextVar("edrid.gates", default=None)
+"""The run's gates, and those for the calls that the executing tool makes through the run's tool manager."""
 
-    id: str
-    args: dict[str, Any] | None = None
-    """What the call was approved or first started with, as JSON. It never runs with anything else."""
-    validated: dict[str, Any] | None = None
-    """What validation and its hooks last made of the arguments. None if one of them deferred the call."""
-    decision: Decision | None = None
-    in_doubt: bool = False
-    recovery: Decision | None = None
-    """The answer, not yet spent, to whether a call in doubt runs again."""
 
-    def note(self, kind: str, decision: Decision) -> None:
-        if kind == "recovery":
-            self.recovery = decision
-        else:
-            self.decision = decision
-        self.args = decision.args
+def nestable(hook: Hook) -> Hook:
+    """A call that a tool makes is part of that tool's own: it is gated in memory, and never journalled."""
 
-    def start(self, args: dict[str, Any] | None) -> None:
-        self.args, self.in_doubt, self.recovery = args, True, None
+    @wraps(hook)
+    async def routed(self: "Gates", ctx: RunContext[Any], **arguments: Any) -> Any:
+        if (inside := _inside_a_tool.get()) and inside[0] is self:
+            return await getattr(inside[1], hook.__name__)(ctx, **arguments)
+        return await hook(self, ctx, **arguments)
 
-    def defer(self) -> None:
-        """The tool itself asked for approval, before it did anything."""
-        self.args, self.in_doubt = None, False
+    return cast(Hook, routed)
 
 
 class Gates(AbstractCapability[Any]):
     """One run's gates. Here a question holds up the run; a durable run overrides `ask` and `attempt`."""
 
-    def __init__(self, agent: "HostedAgent", run_id: str) -> None:
+    def __init__(self, agent: "HostedAgent", run_id: str, of_the_run: "Gates | None" = None) -> None:
         self.hosted = agent
+        self._of_the_run = of_the_run
         self.run_id = run_id
         self.calls: dict[str, Call] = {}
         self._step: tuple[int, bool] | None = None
@@ -105,12 +94,13 @@ class Gates(AbstractCapability[Any]):
         is_new = response.run_id == ctx.run_id  # or else it is resumed, and `calls` were restored for it
         step = ctx.run_step, is_new
         if step != self._step and (is_new or self._step):  # ids are unique only within a step
-            _check_ids(response)
+            check_ids(response)
             self.calls = {}
         self._step = step
         self._validation_context = ctx.validation_context
         return self.calls.setdefault(call_id, Call(call_id))
 
+    @nestable
     async def wrap_tool_validate(
         self,
         ctx: RunContext[Any],
@@ -141,8 +131,23 @@ class Gates(AbstractCapability[Any]):
     ) -> Any:
         if output_context.has_function:
             self._check_names(ctx)
+        self.hold_output(ctx, output_context)
         return await handler(output)
 
+    def hold_output(self, ctx: RunContext[Any], output: OutputContext) -> None:
+        """Beside an accepted output, Pydantic AI would skip a gated call, and the run would claim success."""
+        if output.tool_call is None or ctx.partial_output or not isinstance(ctx.messages[-1], ModelResponse):
+            return
+        for part in ctx.messages[-1].tool_calls:
+            if (tool := tools_of(ctx).get(part.tool_name)) and tool.tool_def.kind != "output":
+                call, spec = self.call(ctx, part.tool_call_id), spec_of(tool)
+                has_gate = (
+                    tool.tool_def.kind == "unapproved" or self._is_confirmed(tool) or (spec and spec.confirm)
+                )
+                if has_gate or call.asked or call.decision:
+                    raise ModelRetry("Give the final result on its own, once your other calls have returned.")
+
+    @nestable
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
@@ -172,6 +177,7 @@ class Gates(AbstractCapability[Any]):
             return comes_to(tool, call.validated, raw, decision.args)
         return spelling(tool, raw, decision.args, self._validation_context) is not None
 
+    @nestable
     async def wrap_tool_execute(
         self,
         ctx: RunContext[Any],
@@ -207,12 +213,21 @@ class Gates(AbstractCapability[Any]):
             tries += 1
             try:
                 execute = partial(self._execute, ctx, call, decision, partial(handler, args))
-                return await self.attempt(ctx, state, idempotent, execute)
+                result = await self.attempt(ctx, state, idempotent, execute)
             except CallInDoubt as error:
                 next_attempt(error)
-            except ApprovalRequired:
+            except ApprovalRequired as error:
+                if decision is not None:
+                    raise UsageError(
+                        f"{call.tool_name!r} asked again after a yes. Check ctx.tool_call_approved."
+                    ) from error
                 state.defer()
+                state.asked = True
                 raise
+            else:
+                if self._of_the_run:  # nested calls may repeat an id
+                    del self.calls[state.id]
+                return result
 
     def _is_confirmed(self, tool: ToolsetTool[Any]) -> bool:
         """By either name, if a `prepare` or a capability renamed it. Its validator stays the same."""
@@ -249,6 +264,8 @@ class Gates(AbstractCapability[Any]):
         execute: Callable[[], Awaitable[Any]],
     ) -> Any:
         on_retry.set(next_attempt)  # each call has a task, and so a context, of its own
+        of_the_run = self._of_the_run or self
+        outer = _inside_a_tool.set((of_the_run, Gates(self.hosted, self.run_id, of_the_run)))
         try:
             if decision is None:
                 return await execute()
@@ -257,6 +274,8 @@ class Gates(AbstractCapability[Any]):
                 return await execute()
         except (SystemExit, KeyboardInterrupt) as error:
             raise Exited from error
+        finally:
+            _inside_a_tool.reset(outer)
 
     async def _ask_and_note(self, ctx: RunContext[Any], questions: list[Question]) -> None:
         for question, decision in zip(questions, await self.ask(questions) if questions else (), strict=True):
@@ -276,30 +295,6 @@ class Gates(AbstractCapability[Any]):
 
 def tools_of(ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
     return (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
-
-
-def _check_ids(response: Any) -> None:
-    """Pydantic AI compares only calls of one kind. Two with one id would share a decision or a result."""
-    calls = response.tool_calls if isinstance(response, ModelResponse) else []
-    if len({call.tool_call_id for call in calls}) < len(calls):
-        raise UnexpectedModelBehavior("Two tool calls of one response have the same id.")
-
-
-def show_edits(messages: list[Any], calls: dict[str, Call]) -> None:
-    """Put edited arguments into the last response, so that the history shows what really runs."""
-    edits: dict[str, Any] = {
-        call.id: call.decision.edited_args
-        for call in calls.values()
-        if call.decision and call.decision.edited_args is not None
-    }
-    if edits and isinstance(response := messages[-1], ModelResponse):
-        parts = [
-            replace(part, args=edits[part.tool_call_id])
-            if isinstance(part, ToolCallPart) and part.tool_call_id in edits
-            else part
-            for part in response.parts
-        ]
-        messages[-1] = replace(response, parts=parts)
 
 
 def _question(tool: ToolsetTool[Any], part: ToolCallPart, kind: Any, args: dict[str, Any]) -> Question:

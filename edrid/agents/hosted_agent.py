@@ -15,7 +15,7 @@ from pydantic_ai.models import Model
 
 from edrid.agents.deps import AgentDeps, RunInfo, current_run
 from edrid.agents.deps_factory import DepsFactory
-from edrid.agents.equipment import known_tools, load_capabilities, load_toolsets, unmatched
+from edrid.agents.equipment import known_tools, load_capabilities, load_toolsets, output_functions, unmatched
 from edrid.agents.fusion import REQUEST_HOOKS, fuse, has_hook
 from edrid.agents.gates import Gates
 from edrid.agents.lifecycle import audit_hooks
@@ -59,10 +59,11 @@ class HostedAgent:
         self.unconfirmed = unmatched(config.confirm, self.tools)
         """The `confirm` patterns that only a run can check, once it has all its tools."""
         if complete and not config.capabilities:
-            for option, patterns in (("confirm", config.confirm), ("idempotent", config.idempotent)):
-                for pattern in unmatched(patterns, self.tools):
+            repeatable = [*self.tools, *output_functions(agent.output_type)]
+            for option, names in (("confirm", list(self.tools)), ("idempotent", repeatable)):
+                for pattern in unmatched(getattr(config, option), names):
                     raise mistake(
-                        f"{key}.{option}", f"{pattern!r} matches no tool. {suggest(pattern, self.tools)}"
+                        f"{key}.{option}", f"{pattern!r} matches no tool. {suggest(pattern, names)}"
                     )
 
         self.deps_factory: DepsFactory | None = None

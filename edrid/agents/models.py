@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from typing import Any, cast
+from typing import Any, cast, get_type_hints
 from urllib.parse import urlsplit
 
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, infer_model, parse_model_id
 from pydantic_ai.models.fallback import FallbackModel
@@ -70,8 +71,8 @@ class Models:
                 raise mistake(key, str(error)) from None
             raise mistake(key, f"{config.name} needs {variable[1]}. Set it, or pass --env-file.") from None
         if config.settings:
-            _check_settings(config.settings, model, f"{key}.settings")
-            model = cast(Any, type(model))(model.model_name, provider=provider, settings=config.settings)
+            settings = _checked_settings(config.settings, model, f"{key}.settings")
+            model = cast(Any, type(model))(model.model_name, provider=provider, settings=settings)
         return model
 
     def _provider(self, name: str, config: ModelConfig, key: str) -> Provider[Any]:
@@ -135,8 +136,15 @@ def _load(reference: str, key: str) -> Model:
     return model
 
 
-def _check_settings(settings: Mapping[str, Any], model: Model, key: str) -> None:
-    known = ModelSettings.__annotations__
-    for name in settings:
-        if name not in known and not name.startswith((f"{model.system}_", "openai_", "google_")):
+def _checked_settings(settings: Mapping[str, Any], model: Model, key: str) -> dict[str, Any]:
+    known, checked = get_type_hints(ModelSettings), dict(settings)
+    for name, value in settings.items():
+        if name in known:
+            try:
+                kind = TypeAdapter(tuple[known[name]], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
+                (checked[name],) = kind.validate_python([value])
+            except ValidationError as error:
+                raise mistake(f"{key}.{name}", f"{error.errors()[0]['msg']}.") from None
+        elif not name.startswith((f"{model.system}_", "openai_", "google_")):
             raise mistake(f"{key}.{name}", f"unknown setting. {suggest(name, known)}")
+    return checked

@@ -1,6 +1,7 @@
 """Accepts a run, or refuses it before anything is promised."""
 
 import hashlib
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from edrid.runs.scheduler import Scheduler
 from edrid.runs.services import Services
 from edrid.runs.store import Row, Transaction, new_id
 from edrid.runs.store.journals import insert_entries, locked, replace_messages
-from edrid.runs.store.rows import count, unfinished_in
+from edrid.runs.store.rows import count, run_row, unfinished_in
 
 MOST_DEPTH = 8
 MOST_METADATA_BYTES = 256 * 1024
@@ -35,6 +36,9 @@ class Admission:
         self._database = services.database
         self._store = services.store
         self._scheduler = scheduler
+        self._most_queued = services.host.config.server.max_queued
+        self._unwritten = 0
+        self._queued_at_most, self._counted_at = 0, -math.inf
 
     async def accept(self, event: StartRun, first: Prelude | None = None) -> Row:
         """The run, once it is on disk. For a repeated idempotency key, the first run."""
@@ -59,7 +63,7 @@ class Admission:
         if caller is not None and digest is not None and not key:
             caller.started[digest] += 1
             key = f"{caller.identity}/{digest}/{caller.started[digest]}"
-        if not key and not caller and self._scheduler.is_full:
+        if not key and not caller and self._scheduler.room <= self._unwritten:
             raise self._overloaded()
         cause = causing_action_id()
         request = _Request(
@@ -69,7 +73,11 @@ class Admission:
         async def write(tx: Transaction) -> Row:
             return (await first(tx) if first else None) or await self._insert(request, tx)
 
-        return await self._database.write(write)
+        self._unwritten += 1
+        try:
+            return await self._database.write(write)
+        finally:
+            self._unwritten -= 1
 
     async def _insert(self, request: "_Request", tx: Transaction) -> Row:
         event, parent, owner = request.event, request.parent, request.event._caller
@@ -86,6 +94,12 @@ class Admission:
             if now_parent is None or now_parent["cancelling"] or now_parent["epoch"] != parent["epoch"]:
                 raise Conflict("The run that this call belongs to has stopped.", kind="parent-stopped")
 
+        ancestor = parent if event.conversation_id else None
+        while ancestor:
+            if ancestor["conversation_name"] == event.conversation_id:
+                raise Invalid("A run would wait forever in the conversation of one that waits for it.")
+            ancestor = ancestor["parent"] and await run_row(tx, ancestor["parent"])
+
         now, run_id, fresh = time.time(), new_id(), new_id()
         name = event.conversation_id or fresh
         conversation = await tx.one(
@@ -99,8 +113,7 @@ class Admission:
         if request.earlier:
             await replace_messages(tx, conversation["id"], 0, request.earlier)
         starts = not busy and self._scheduler.reserve(tx, is_child=parent is not None)
-        most_queued = self._host.config.server.max_queued
-        if not starts and parent is None and await count(tx, "runs", "queued") >= most_queued:
+        if not starts and parent is None and not await self._take_place_in_queue(tx):
             raise self._overloaded()
 
         status = Status("running" if starts else "queued", Usage())
@@ -124,6 +137,14 @@ class Admission:
         elif not busy:
             await self._store.offer(tx, row)
         return row
+
+    async def _take_place_in_queue(self, tx: Transaction) -> bool:
+        """Counting walks the whole queue, so it is done only once a second, or when that may be full."""
+        now = time.monotonic()
+        if self._queued_at_most >= self._most_queued or now > self._counted_at + 1:
+            self._queued_at_most, self._counted_at = await count(tx, "runs", "queued"), now
+        self._queued_at_most += 1
+        return self._queued_at_most <= self._most_queued
 
     async def _make_way(self, tx: Transaction, conversation: str, if_busy: str) -> bool:
         """Whether the conversation still has an unfinished run."""
@@ -166,10 +187,6 @@ def _validated(event: StartRun) -> StartRun:
 def _as_child(event: StartRun, parent: Row) -> StartRun:
     if parent["depth"] >= MOST_DEPTH:
         raise Invalid(f"Runs that start runs may go {MOST_DEPTH} deep. Look for a loop.", kind="too-deep")
-    if event.conversation_id == parent["conversation_name"]:
-        raise Invalid(
-            "A child run would wait forever in its parent's conversation. Leave conversation_id out."
-        )
     return msgspec.structs.replace(event, user_id=event.user_id or parent["user_id"])
 
 

@@ -130,13 +130,15 @@ async def _erase(tx: Transaction, conversation: str, idle_since: float = float("
     lock = "UPDATE conversations SET turns = turns WHERE id = $1 AND updated_at < $2 RETURNING id"
     if not await tx.one(lock, conversation, idle_since):
         return []
-    runs = await tx.all(_RUNS + " ORDER BY id", conversation)
-    if unfinished := [run["id"] for run in runs if run["finished_at"] is None]:
+    runs: list[Row] = []
+    conversations = [conversation]
+    for each in conversations:  # grows as it is walked, since someone may have continued a child's
+        found = await tx.all(_RUNS, each)
+        runs += found
+        unnamed = {run["conversation"] for run in found if run["conversation"] == run["conversation_name"]}
+        conversations += unnamed.difference(conversations)
+    if unfinished := sorted({run["id"] for run in runs if run["finished_at"] is None}):
         return unfinished
-    conversations = {
-        conversation,
-        *(r["conversation"] for r in runs if r["conversation"] == r["conversation_name"]),
-    }
     for table, column in (("entries", "run"), ("approvals", "run"), ("runs", "id")):
         await tx.many(f"DELETE FROM {table} WHERE {column} = $1", [(run["id"],) for run in runs])
     for table, column in (("messages", "conversation"), ("conversations", "id")):

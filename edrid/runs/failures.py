@@ -63,7 +63,7 @@ def describe(error: BaseException, tool: str | None) -> RunError:
     if tool is not None:
         return RunError("tool-failed", f"The tool {tool!r} raised {name}. {_WHERE}", detail)
     for cause, kind, message in _CAUSES:
-        if isinstance(error, cause):
+        if isinstance(error, cause) or (kind == "context-too-long" and _is_too_long(error)):
             status = f" (HTTP {error.status_code})" if isinstance(error, library.ModelHTTPError) else ""
             return RunError(kind, message.replace(".", f"{status}.", 1), detail)
     return RunError("agent-failed", f"The agent raised {name}. {_WHERE}", detail)
@@ -73,12 +73,21 @@ def refusal(error: BaseException) -> str | None:
     """For a failed model request: whether its content may be to blame, and if so in what way."""
     error = _innermost(error)
     status = error.status_code if isinstance(error, library.ModelHTTPError) else None
-    if isinstance(error, library.ModelContextWindowExceededError) or status == 413:
+    if _is_too_long(error):
         return "too-long"
     refused = status in (400, 415, 422) or isinstance(error, library.ModelFeatureUnsupportedError)
     if refused or not isinstance(error, library.AgentRunError | EdridError):
         return "content"
     return None
+
+
+def _is_too_long(error: BaseException) -> bool:
+    """The library does not know a proxy's 413, or llama.cpp's word for it."""
+    if isinstance(error, library.ModelHTTPError):
+        kind = error.body.get("type") if isinstance(error.body, dict) else None
+        if error.status_code == 413 or kind == "exceed_context_size_error":
+            return True
+    return isinstance(error, library.ModelContextWindowExceededError)
 
 
 def _detail(error: BaseException) -> str:

@@ -18,6 +18,7 @@ from pydantic_ai import (
 from edrid.runs.entries import Entry, Returned, Started
 
 _INSTRUCTION_PARTS = ("instruction-baseline", "instruction-delta")
+_SHORT_TEXT = 100_000
 _REMOVED = "[Removed, because the model refused the request that held it.]"
 
 
@@ -105,17 +106,22 @@ def closed(tail: list[ModelMessage], step: list[Entry], *, refused: str | None) 
         if results:
             requests.insert(0, ModelRequest(results))
     if refused:
+        prompts = [part for each in requests for part in each.parts if isinstance(part, UserPromptPart)]
+        # A short text is spared once. If the next turn is refused too, it is the likely cause.
+        spared = prompts[-1] if prompts and refused != "too-long" else None
         requests = [
-            replace(each, parts=[_harmless(part, refused) for part in each.parts]) for each in requests
+            replace(each, parts=[_harmless(part, spared) for part in each.parts]) for each in requests
         ]
     return [response, *requests] if response else [*requests]
 
 
-def _harmless(part: ModelRequestPart, refused: str) -> ModelRequestPart:
+def _harmless(part: ModelRequestPart, spared: UserPromptPart | None) -> ModelRequestPart:
+    def kept(item: object) -> str:
+        return item if part is spared and isinstance(item, str) and len(item) <= _SHORT_TEXT else _REMOVED
+
     if isinstance(part, ToolReturnPart) and part.outcome == "success":
         return ToolReturnPart(part.tool_name, f"The tool ran. {_REMOVED}", part.tool_call_id)
-    if isinstance(part, UserPromptPart) and refused == "too-long":
-        return replace(part, content=_REMOVED)
-    if isinstance(part, UserPromptPart) and not isinstance(part.content, str):
-        return replace(part, content=[item if isinstance(item, str) else _REMOVED for item in part.content])
+    if isinstance(part, UserPromptPart):
+        content = part.content
+        return replace(part, content=kept(content) if isinstance(content, str) else list(map(kept, content)))
     return part

@@ -27,7 +27,8 @@ from pydantic_ai.output import OutputContext
 
 from edrid import audit
 from edrid.agents import HostedAgent
-from edrid.agents.gates import Call, Gates, show_edits, tools_of
+from edrid.agents.calls import Call, show_edits
+from edrid.agents.gates import Gates, nestable, tools_of
 from edrid.agents.questions import Decision, Question
 from edrid.errors import EdridError
 from edrid.runs.entries import (
@@ -178,6 +179,7 @@ class Journal(Gates):
             await self._quiet.wait()
         raise Interrupted
 
+    @nestable
     async def wrap_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, **rest: Any
     ) -> dict[str, Any]:
@@ -190,6 +192,7 @@ class Journal(Gates):
             tool, part, call
         )
 
+    @nestable
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, **rest: Any
     ) -> Any:
@@ -201,17 +204,18 @@ class Journal(Gates):
         try:
             result = await super().wrap_tool_execute(ctx, call=call, tool_def=tool_def, **rest)
         except (*FOR_THE_MODEL, SkipToolExecution) as error:
-            self._note_result(call, error.result if isinstance(error, SkipToolExecution) else error)
+            self._note_result(ctx, call, error.result if isinstance(error, SkipToolExecution) else error)
             raise
         except Exception as error:
             self.failures[error] = call.tool_name
             raise
-        self._note_result(call, result)
+        self._note_result(ctx, call, result)
         return result
 
-    def _note_result(self, call: ToolCallPart, outcome: Any) -> None:
+    def _note_result(self, ctx: RunContext[Any], call: ToolCallPart, outcome: Any) -> None:
         self._returned[call.tool_call_id] = entry = returned(call, outcome)
         self._recorder.add(entry)
+        self._recorder.spend(ctx.usage)
         self._recorder.save()
 
     async def attempt(
@@ -243,6 +247,7 @@ class Journal(Gates):
         handler: Callable[[Any], Awaitable[Any]],
     ) -> Any:
         """An output function can have effects, so it counts as a tool."""
+        self.hold_output(ctx, output_context)
         if not output_context.has_function or ctx.partial_output:
             return await handler(output)
         part, name = output_context.tool_call, output_context.function_name or "output"

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
 from pydantic_ai import ModelMessage, RunUsage
 
 from edrid.runs.entries import Entry
@@ -38,9 +39,14 @@ class Recorder:
     def checkpoint(self, messages: Sequence[ModelMessage], usage: RunUsage) -> None:
         """Make these the conversation's messages, and this the usage that a resume starts from."""
         self._pending.messages.append(self.history.changes(messages))
+        self._pending.usage = replace(self.usage, tool_calls=usage.tool_calls)
+        self.spend(usage)
+
+    def spend(self, usage: RunUsage) -> None:
+        """Within a step, as when a tool runs an agent. Calls are left out: a resume counts them again."""
         cost = None if usage.cost is None else float(usage.cost)
         self._pending.usage = Usage(
-            usage.requests, usage.tool_calls, usage.input_tokens, usage.output_tokens, cost
+            usage.requests, self.usage.tool_calls, usage.input_tokens, usage.output_tokens, cost
         )
 
     def save(self) -> None:

@@ -61,8 +61,9 @@ class Scheduler:
         return len(self._executions)
 
     @property
-    def is_full(self) -> bool:
-        return self._slots_taken >= self._server.max_running and len(self._ready) >= self._server.max_queued
+    def room(self) -> int:
+        """At most how many more runs could start or queue."""
+        return self._server.max_running - self._slots_taken + self._server.max_queued - len(self._ready)
 
     def reserve(self, tx: Transaction, *, is_child: bool) -> bool:
         """Take a slot for a run that `tx` is accepting, if one is free. Then call `start`."""

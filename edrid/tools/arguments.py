@@ -7,6 +7,7 @@ aliases, so two different calls could look alike and neither would validate agai
 import dataclasses
 import hashlib
 import json
+import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -46,6 +47,8 @@ def _key(key: Any) -> str:
 
 
 def _exact(value: Any) -> Any:
+    if type(value) is float and not math.isfinite(value):
+        return json.dumps(value)  # "NaN" or "Infinity", which a float parameter reads back
     if type(value) in _SCALARS:
         return value
     if isinstance(value, Mapping):

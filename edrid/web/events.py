@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from pydantic import PydanticUserError
 from starlette.requests import Request
 from starlette.responses import Response as Reply
 
-from edrid.errors import Invalid
+from edrid.errors import ConfigError, Invalid
 from edrid.router import Caller, Event
 from edrid.web.decoding import EventT, build_event, query_fields
 from edrid.web.gateway import Gateway
+from edrid.web.openapi import describe_types
 from edrid.web.operations import IN_QUERY, Endpoint, event_operation
 from edrid.web.replies import response_reply
 
@@ -25,4 +27,13 @@ def event_endpoint(gateway: Gateway, event_type: type[Event[Any]]) -> Endpoint:
     async def handle(request: Request, caller: Caller) -> Reply:
         return response_reply(await gateway.request(await read_event(gateway, request, event_type), caller))
 
-    return Endpoint(event_operation(event_type), handle)
+    operation = event_operation(event_type)
+    if not event_type.__module__.startswith("edrid."):
+        try:
+            describe_types([operation.fields, operation.answer])
+        except (TypeError, NameError, PydanticUserError) as error:
+            raise ConfigError(
+                f"{event_type.__name__} or its response has a field with no JSON form. Use plain types, "
+                f"dataclasses, structs or Pydantic models. {str(error).partition('. ')[0]}."
+            ) from None
+    return Endpoint(operation, handle)

@@ -20,10 +20,8 @@ _REFERENCE = "#/components/schemas/{name}"
 _BASE64 = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
-def document(operations: Iterable[Operation], has_keys: bool) -> Json:
-    operations = list(operations)
-    types = [each for o in operations for each in (o.fields, o.answer, o.error, *o.other_answers.values())]
-    types = list(dict.fromkeys(each for each in (*types, Binary) if each is not None))
+def describe_types(types: list[Any]) -> tuple[dict[Any, Json], Json]:
+    """Each type's schema, and the components that those refer to."""
     models: Json = {}
 
     def describe_other(annotation: Any) -> Json:
@@ -34,7 +32,14 @@ def document(operations: Iterable[Operation], has_keys: bool) -> Json:
     references, components = msgspec.json.schema_components(
         types, schema_hook=describe_other, ref_template=_REFERENCE
     )
-    schemas = dict(zip(types, references, strict=True))
+    return dict(zip(types, references, strict=True)), components | models
+
+
+def document(operations: Iterable[Operation], has_keys: bool) -> Json:
+    operations = list(operations)
+    types = [each for o in operations for each in (o.fields, o.answer, o.error, *o.other_answers.values())]
+    types = list(dict.fromkeys(each for each in (*types, Binary) if each is not None))
+    schemas, components = describe_types(types)
     file = _resolved(schemas[Binary], components)
     file["required"].remove("kind")  # msgspec needs no tag where there is no other struct to choose
     file["properties"]["data"]["pattern"] = _BASE64  # `contentEncoding` alone binds nobody
@@ -51,7 +56,7 @@ def document(operations: Iterable[Operation], has_keys: bool) -> Json:
         "info": {"title": "edrid", "version": version("edrid")},
         "paths": paths,
         "components": {
-            "schemas": components | models,
+            "schemas": components,
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }

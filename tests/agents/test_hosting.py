@@ -266,6 +266,12 @@ class BadModel(BaseAgentWorker[Job]):
 class Shadow(Event[Done]): ...
 class Shadowing(Manager):
     def solve_req_shadow(self, event: Shadow): ...
+
+@api("/odd")
+class Odd(Event[Done]):
+    deps: Deps
+class Opaque(Manager):
+    def solve_req_odd(self, event: Odd): ...
 """
 A = '[agents.a]\nmodel = "test"\n'
 
@@ -276,7 +282,10 @@ A = '[agents.a]\nmodel = "test"\n'
         ("[agents.a]", "agents.a: give `class"),
         ('[agents.a]\nmodel = "locl"\n[models.local]\nname = "test"', "Did you mean 'local'?"),
         ('[agents.a]\nmodel = "opnai:gpt-6.1-sol"', "agents.a.model: Unknown model: opnai:gpt-6.1-sol"),
-        ('[agents.a]\nmodel = "openai:gpt-6.1-sol"', "agents.a.model: openai:gpt-6.1-sol needs OPENAI_API_KEY"),
+        (
+            '[agents.a]\nmodel = "openai:gpt-6.1-sol"',
+            "agents.a.model: openai:gpt-6.1-sol needs OPENAI_API_KEY",
+        ),
         ('[agents.a]\nmodel = "groq:x"', "pip install 'pydantic-ai-slim[groq]'"),
         (A + '[models.m]\nname = "test"\nfallback = ["m"]', "models.m.fallback: the fallbacks form a circle"),
         (
@@ -287,6 +296,11 @@ A = '[agents.a]\nmodel = "test"\n'
             A + '[models.m]\nname = "openai:x"\napi_key = "k"\nsettings = { temprature = 1 }',
             "Did you mean 'temperature'?",
         ),
+        (
+            A + '[models.m]\nname = "openai:x"\napi_key = "k"\nsettings = { top_p = "hot" }',
+            "settings.top_p: Input",
+        ),
+        ('[managers.m]\nclass = "parts:Opaque"', "Odd or its response has a field with no JSON form"),
         ('[agents.a]\nclass = "parts:needy"', "agents.a.deps: the agent needs Deps, and nothing supplies it"),
         (
             '[agents.a]\nclass = "parts:needy"\ndeps = "parts:no_arguments"',
