@@ -4,7 +4,6 @@ A run is two model requests and one tool call, with the journal and the inspecto
 short turns, so that a change in the machine's speed falls on all of them alike. Linux only.
 """
 
-import os
 import random
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
 
+from benchmarks.bench import cpu_seconds
 from edrid.audit import AGENT_AUDIT_ENV_VAR, AgentActionPolicy
 from tests.support.daemon import Daemon, scripted_model, write_project
 
@@ -37,11 +37,6 @@ VARIANTS = {
     "metadata, no inspector": ("metadata", "[inspector]\nenabled = false"),
     "metadata, with a file": ("metadata", '[audit]\nfile = "audit.jsonl"'),
 }
-
-
-def cpu_seconds(daemon: Daemon) -> float:
-    user, system = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def take_turns(daemons: list[Daemon], rounds: int) -> None:

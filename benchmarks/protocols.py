@@ -5,10 +5,10 @@ From the checkout: `python -m benchmarks.protocols`. Rounds alternate, and each 
 
 import statistics
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.bench import cpu_seconds
 from tests.support.daemon import Daemon, scripted_model, write_project
 
 ROUNDS, RUNS, AT_ONCE = 9, 64, 8
@@ -39,10 +39,6 @@ INTERFACES = {
         {"threadId": "t", "runId": "r", "messages": MESSAGES},
     ),
 }
-
-
-def cpu_seconds(daemon):
-    return time.clock_gettime(~daemon.process.pid << 3 | 2)  # Linux's clock id for another process's CPU time
 
 
 def milliseconds_a_run(daemon, path, body, runs):
