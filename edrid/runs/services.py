@@ -1,7 +1,7 @@
-import asyncio
 from dataclasses import dataclass, field
 
 from edrid.agents import Host
+from edrid.runs.cohorts import Cohorts
 from edrid.runs.leases import Leases
 from edrid.runs.store import Database, RunStore
 from edrid.runs.watchers import Watchers
@@ -16,5 +16,4 @@ class Services:
     store: RunStore
     watchers: Watchers
     leases: Leases
-    starting: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Runs start one at a time, a turn of the loop apart. That keeps turns short however many arrive."""
+    cohorts: Cohorts = field(default_factory=Cohorts)

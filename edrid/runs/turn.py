@@ -48,7 +48,7 @@ class Turn:
         timeout = self.agent.config.timeout
         self.deadline = deadline = Deadline(timeout - row["elapsed"])
         self._row = row
-        self._starting = services.starting
+        self._cohorts = services.cohorts
         self._accepted = entries[0]
         self._tries = sum(
             type(each) is Status and each.status == "running" for each in current_step(entries)[1] or entries
@@ -89,8 +89,7 @@ class Turn:
             StartRun(_id=UUID(row["id"]), _caller=caller, agent=row["agent"], prompt=accepted.prompt)
         )
         if not row["depth"]:  # a child is part of a run in flight
-            async with self._starting:
-                await asyncio.sleep(0)
+            await self._cohorts.join()
         try:
             async with self.deadline:
                 return await self._converse()

@@ -29,8 +29,8 @@ T = TypeVar("T")
 Job = Callable[[Transaction], Awaitable[Any]]
 
 FILE_NAME = "edrid.db"
-_GATHER_TURNS = 12
-_GATHER_SECONDS = 0.015
+_GATHER_TURNS = 20
+_GATHER_SECONDS = 0.03
 _MOST_JOBS = 256
 """In one commit, to keep the loop's turns short."""
 
