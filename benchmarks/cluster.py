@@ -60,6 +60,12 @@ def cost(stack: ExitStack, postgres: Postgres, rounds: int = 60) -> None:
         f"PostgreSQL itself     {work['cpu'] * 1000:6.2f} ms of CPU, {work['commits']:.1f} commits, "
         f"{work['wal'] / 1000:.1f} kB of WAL and {work['stored'] / 1000:.1f} kB stored a run"
     )
+    onlooker = start(stack, llm, f'database = "{url}"')
+    was = cpu_seconds(onlooker)
+    take_turns(daemons[1:], rounds)
+    print(
+        f"each other node       {(cpu_seconds(onlooker) - was) / runs * 1000:6.2f} ms of CPU to show the run"
+    )
 
 
 def throughput(llm: str, url: str, nodes: int, rounds: int) -> float:
@@ -82,10 +88,8 @@ def throughput(llm: str, url: str, nodes: int, rounds: int) -> float:
 def scale(stack: ExitStack, postgres: Postgres, rounds: int = 20) -> None:
     llm = stack.enter_context(scripted_model(MODEL_SECONDS))
     one, four = (throughput(llm, postgres.new_database(), nodes, rounds) for nodes in (1, 4))
-    print(
-        f"1 node   {one:5.1f} runs a second")
-    print(f"4 nodes  {four:5.1f} runs a second, {four / one:.2f} times as many"
-    )
+    print(f"1 node   {one:5.1f} runs a second")
+    print(f"4 nodes  {four:5.1f} runs a second, {four / one:.2f} times as many")
 
 
 if __name__ == "__main__":

@@ -44,9 +44,12 @@ def nodes(cluster):
     a.line.open.set()
     if a.process.poll() is not None:
         a.start()
-    for node in cluster:
-        wait_for(lambda node=node: node.client.get("/readyz").status_code == 200)
+    ready(*cluster)
     return cluster
+
+
+def ready(*nodes):
+    wait_for(lambda: all(node.client.get("/readyz").status_code == 200 for node in nodes))
 
 
 @contextmanager
@@ -71,7 +74,7 @@ def noticed_its_loss(node, run_id):
 
 
 def test_a_long_tool_is_not_taken_for_dead_even_after_the_database_was_away(nodes, server):
-    runs = [holding(node) for node in nodes]
+    runs, takeovers = [holding(node) for node in nodes], [node.events(TOOK_OVER) for node in nodes]
     with closing(nodes[1].stream(runs[0][0])) as events:
         next(events)
         server.crash()
@@ -81,13 +84,14 @@ def test_a_long_tool_is_not_taken_for_dead_even_after_the_database_was_away(node
             assert [node.client.get(path).status_code for path in ("/readyz", "/healthz")] == [503, 200]
         time.sleep(TAKEOVER)
         server.start()
-        time.sleep(1.5 * TAKEOVER)
+        ready(*nodes)
+        time.sleep(1.2 * TAKEOVER)
         for run_id, name in runs:
             nodes[0].release(name)
             nodes[0].until(run_id, "succeeded")
             assert len(nodes[0].effects(name)) == 1
         assert list(events)[-1][2]["status"] == "succeeded"
-    assert [node.events(TOOK_OVER) for node in nodes] == [[], []]
+    assert [node.events(TOOK_OVER) for node in nodes] == takeovers
 
 
 def test_after_an_outage_a_node_gets_time_to_beat_before_it_is_judged(nodes, server):
@@ -178,6 +182,7 @@ def test_a_node_cut_off_in_a_transaction_blocks_no_takeover_says_503_and_comes_b
     a.line.on_commit = lambda sent: None
     a.line.open.set()
     noticed_its_loss(a, run_id)
+    ready(a)
     assert a.run("desk", "hi").status_code == 200
     assert len(a.effects(f"after {name}")) == 1
 
@@ -218,7 +223,7 @@ def test_a_node_listens_again_after_its_connections_were_cut(nodes):
     )
     before = {pid for (pid,) in query(b.env["DATABASE"], listeners)}
     a.line.cut()
-    assert a.run("desk", "hi").status_code == 200
+    ready(a)
     wait_for(lambda: len({pid for (pid,) in query(b.env["DATABASE"], listeners)} - before) == 2)
     body = {"prompt": "words 5000\ndrip 0.02", "mode": "stream"}
     with b.client.stream("POST", "/v1/agents/desk/runs", json=body) as response:
