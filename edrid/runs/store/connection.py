@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -15,8 +16,8 @@ T = TypeVar("T")
 
 CONNECT_SECONDS = 5
 _MOST_CLASHES = 8
-_OUTAGES = ("08", "25006", "25P03", "28", "3D", "53", "57", "58")
-"""SQLSTATEs: disconnected, read-only, idle too long, refused, gone, out of room, shut down, disk failure."""
+_OUTAGES = ("08", "25006", "25P03", "53", "57", "58")
+"""SQLSTATEs: disconnected, read-only, idle too long, out of room, shut down, disk failure."""
 _CLASHES = (asyncpg.DeadlockDetectedError, asyncpg.LockNotAvailableError, asyncpg.UniqueViolationError)
 
 
@@ -28,7 +29,9 @@ def is_outage(error: BaseException) -> bool:
     if isinstance(error, asyncpg.PostgresError):
         return str(error.sqlstate).startswith(_OUTAGES)
     of_the_driver = asyncpg.InterfaceError | asyncpg.InternalClientError
-    return isinstance(error, OSError | of_the_driver) and not isinstance(error, ValueError)
+    return isinstance(error, OSError) or (
+        isinstance(error, of_the_driver) and not isinstance(error, ValueError)
+    )
 
 
 def reason(error: BaseException) -> str:
@@ -37,6 +40,8 @@ def reason(error: BaseException) -> str:
         return str(error.args[0])
     if isinstance(error, socket.gaierror):
         return "its host name is unknown"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message})"
     if isinstance(error, TimeoutError):
         return "it does not answer"
     if type(error).__module__ == "builtins" and (number := getattr(error, "errno", None)):
@@ -77,7 +82,7 @@ class Connection:
                     raise unavailable() from error
                 await asyncio.sleep(random.uniform(0, 0.01 * clashes))
             except Exception as error:
-                if not is_outage(error):
+                if connected and not is_outage(error):
                     raise
                 self.close()
                 if not connected or (losses := losses + 1) > 1:

@@ -121,7 +121,7 @@ class Postgres(Database):
                 stack.pop_all()
         except ConfigError as error:
             raise mistake("server.database", error.message) from None
-        except (Unavailable, ValueError, OverflowError, asyncpg.PostgresError) as error:
+        except (Unavailable, asyncpg.PostgresError) as error:
             cause = error.__cause__ if isinstance(error, Unavailable) else None
             problem = f"cannot use PostgreSQL: {reason(cause or error)}."
             raise mistake("server.database", f"{problem} Check the server and the URL.") from None
