@@ -17,10 +17,10 @@ from edrid.agents import Host, current_host
 from edrid.audit import resolve_audit_mode
 from edrid.config import Config, blamed_on, load_object, mistake
 from edrid.daemon.components import applications, listeners, load_policies, schedules
-from edrid.daemon.relay import NodeRouter
 from edrid.daemon.watchdog import Watchdog
 from edrid.errors import ConfigError
 from edrid.exporters.metrics import Metrics
+from edrid.router import Router
 from edrid.runs import Conversations, Inbox, Runs
 from edrid.web import Gateway, Web, bind, is_loopback, serving
 from edrid.web.metrics import metrics_endpoint
@@ -51,7 +51,7 @@ class Daemon:
         pydantic_ai.BANNER_ENABLED = False  # it would look online for a newer version
 
         self.config = config
-        self.router = NodeRouter()
+        self.router = Router()
         self.watchdog = Watchdog()
         self.host = Host(self.router, config, mode, load_policies(config), stand_in)
         current_host.set(self.host)

@@ -12,7 +12,7 @@ import msgspec
 from edrid.audit import AgentAction, AgentAuditMode
 from edrid.encoding import encode
 from edrid.inspector import AgentInspectorManager
-from edrid.router import Event, Manager, Router, Subscription
+from edrid.router import Event, Manager, Subscription
 from edrid.runs import ApprovalClosed, ApprovalRequested, RunFinished
 
 if TYPE_CHECKING:
@@ -24,16 +24,7 @@ _PAUSE_SECONDS = 0.1
 _MAILBOX = 8192
 
 
-class NodeRouter(Router):
-    def publish_to_clients(self, event: Event[None]) -> None:
-        for subscription in self._subscriptions.get(type(event), ()):
-            if subscription.caller is not None and not subscription.offer(event):
-                self.dropped[type(event).__name__] += 1
-
-
 class Relay(Manager):
-    router: NodeRouter
-
     def __init__(
         self, database: "Postgres", mode: AgentAuditMode, inspector: AgentInspectorManager | None
     ) -> None:

@@ -106,7 +106,14 @@ class Router:
             self.loop.call_soon_threadsafe(self.publish, event)
             return
         event._caller = _inherited_caller()
-        for subscription in self._subscriptions.get(type(event), ()):
+        self._offer(event, self._subscriptions.get(type(event), ()))
+
+    def publish_to_clients(self, event: Event[None]) -> None:
+        """For a notification whose other subscribers have had it elsewhere. Use it on the loop."""
+        self._offer(event, [each for each in self._subscriptions.get(type(event), ()) if each.caller])
+
+    def _offer(self, event: Event[None], subscriptions: Iterable[Subscription[Any]]) -> None:
+        for subscription in subscriptions:
             if not subscription.offer(event):
                 self.dropped[type(event).__name__] += 1
 

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from edrid.runs import Runs
-from edrid.web.protocols.openai_retries import _LATEST_WITH_KEY_BETWEEN
+from edrid.runs.store.rows import LATEST_WITH_KEY_BETWEEN
 from tests.support.protocols import (
     CONFIG,
     KEY,
@@ -295,7 +295,7 @@ async def test_a_retry_joins_its_run_even_after_a_restart(daemon, client, stream
 
 
 async def test_a_retry_finds_its_run_by_index(daemon):
-    plan = await daemon._daemon.runs.database.all(f"EXPLAIN QUERY PLAN {_LATEST_WITH_KEY_BETWEEN}", *"abc")
+    plan = await daemon._daemon.runs.database.all(f"EXPLAIN QUERY PLAN {LATEST_WITH_KEY_BETWEEN}", *"abc")
     assert ["runs_by_key" in step["detail"] for step in plan] == [True]
 
 

@@ -22,6 +22,12 @@ FAMILY = """
 """
 """Put before a statement, it names the runs that match a condition and all their descendants."""
 
+LATEST_WITH_KEY_BETWEEN = """
+    SELECT idempotency_key, finished_at FROM runs WHERE idempotency_key BETWEEN $1 AND $2 AND owner || '' = $3
+    ORDER BY idempotency_key DESC LIMIT 1
+"""
+"""`|| ''` keeps the planner off the owner's index, by which it would read all of that key's runs."""
+
 
 async def run_row(sql: Sql, run_id: str) -> Row | None:
     return await sql.one("SELECT * FROM runs WHERE id = $1", run_id)

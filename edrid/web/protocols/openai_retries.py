@@ -17,12 +17,6 @@ RETRY_SECONDS = 15 * 60
 """How long after a run's end a retry still joins it. The official client waits ten minutes for an answer."""
 
 _MOST_REFUSALS = 16384
-_LATEST_WITH_KEY_BETWEEN = """
-    SELECT idempotency_key, finished_at FROM runs
-    WHERE idempotency_key >= $1 AND idempotency_key <= $2 AND owner || '' = $3
-    ORDER BY idempotency_key DESC LIMIT 1
-"""
-"""`|| ''` keeps the planner off the owner's index, by which it would read all of that key's runs."""
 
 
 class Retries:
@@ -48,8 +42,7 @@ class Retries:
 
     async def _earlier(self, owner: str, digest: str) -> str | None:
         bounds = f"{digest}{0:020}", f"{digest}{'9' * 20}"
-        # As a write, so that it comes after a first attempt that is still being accepted.
-        row = await self._runs.database.write(lambda tx: tx.one(_LATEST_WITH_KEY_BETWEEN, *bounds, owner))
+        row = await self._runs.latest_with_key_between(*bounds, owner)
         since = max(time.time() - RETRY_SECONDS, self._refused_at.get((owner, digest), 0))
         if row and (row["finished_at"] is None or row["finished_at"] > since):
             return str(row["idempotency_key"])

@@ -1,4 +1,4 @@
-"""Agents that use the library's rarer features, as durable runs."""
+"""Runs seen from inside the daemon's process, and agents that use the library's rarer features."""
 
 import asyncio
 import sys
@@ -7,6 +7,7 @@ import pytest
 from pydantic_ai import ModelHTTPError, ModelResponse, TextPart
 from pydantic_ai.models.function import FunctionModel
 
+from edrid.web import sse
 from tests.support.daemon import PATIENCE
 from tests.support.desk import call, together
 from tests.support.inprocess import served
@@ -137,3 +138,32 @@ async def test_a_prompt_that_a_proxy_or_a_local_server_finds_too_long_is_taken_o
     async with served(tmp_path, '[agents.a]\nmodel = "test"', model=FunctionModel(respond)) as daemon:
         assert (await daemon.run("a", "TOO LONG", conversation_id="c")).error.kind == "context-too-long"
         assert (await daemon.run("a", "hi", conversation_id="c")).output == "fits"
+
+
+async def test_a_decision_appears_in_the_audit_stream_and_a_resume_has_a_root_of_its_own(daemon):
+    run = await approving(daemon, "plain", call("pay", amount=1))
+    ends = [action for action in daemon.actions if action.outcome]
+    assert {str(action.edri_event_id) for action in ends} == {run["id"]}
+    assert [action.outcome.value for action in ends if action.operation == "run"] == ["deferred", "success"]
+    (decided,) = [action for action in ends if action.operation == "approval"]
+    assert (decided.name, decided.metadata["approval_id"]) == ("pay", run["decisions"][0]["id"])
+    assert (decided.metadata["status"], decided.metadata["decided_by"]) == ("approved", "default")
+
+
+async def test_paused_runs_hold_no_task(daemon):
+    async def tasks():
+        await daemon.run("plain", call("pay", amount=1))
+        return len(asyncio.all_tasks())
+
+    first, *_, last = [await tasks() for _ in range(30)]
+    assert last < first + 10
+
+
+async def test_an_idle_stream_gets_keep_alives(daemon, monkeypatch):
+    monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.01)
+    run = await daemon.run("plain", call("pay", amount=1))
+    async with daemon.client.stream("GET", f"/v1/runs/{run.id}/events") as response:
+        lines = response.aiter_lines()
+        while not (line := await anext(lines)).startswith(":"):
+            pass
+    assert line == ": keep-alive"
