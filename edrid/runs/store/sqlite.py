@@ -100,6 +100,8 @@ class Sqlite(Database):
         self._close()
 
     def _open(self, stack: ExitStack) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):  # for RETURNING
+            raise ConfigError(f"this Python has SQLite {sqlite3.sqlite_version}. Use one with 3.35 or later.")
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(self._folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
         stack.callback(os.close, lock)
