@@ -16,7 +16,7 @@ from benchmarks.bench import cpu_seconds
 from edrid.audit import AGENT_AUDIT_ENV_VAR, AgentActionPolicy
 from tests.support.daemon import Daemon, scripted_model, write_project
 
-CLIENTS = 16
+CLIENTS = 32
 PROMPT = 'call lookup {"key": "A1"}'
 SWITCHES = "".join(f"{f.name} = true\n" for f in fields(AgentActionPolicy) if f.name.startswith("include_"))
 CONFIG = f"""
@@ -47,7 +47,7 @@ def take_turns(daemons: list[Daemon], rounds: int) -> None:
                     assert response.json()["output"] == "done: A1 has shipped", response.text
 
 
-def main(rounds: int = 60) -> None:
+def main(rounds: int = 40) -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         llm = stack.enter_context(scripted_model())

@@ -11,8 +11,8 @@ import uvloop
 from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
-from benchmarks.app import lookup
 from benchmarks.bench import LOOKUP, bench, repeat
+from benchmarks.peers.edrid.agents import lookup
 from edrid.agents.models import Models
 
 ROUNDS, RUNS = 15, 128

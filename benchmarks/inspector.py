@@ -63,7 +63,7 @@ async def ingest(manager: AgentInspectorManager, stream: Iterator[AgentAction], 
     spent = 0.0
     for done in range(0, count, BATCH):
         batch = list(islice(stream, min(BATCH, count - done)))
-        await asyncio.sleep(0.03)  # the router is gathering after the last batch
+        await asyncio.sleep(0.16)  # the router is gathering after the last batch
         began = time.process_time()
         for action in batch:
             manager.router.publish(action)

@@ -43,6 +43,8 @@ class AgentInspectorManager(Manager):
     `audit_mode` and `policies` (the switches in effect, by agent) are only reported, in the stats.
     """
 
+    _gather_seconds = 0.15  # only a person reads its updates
+
     def __init__(
         self,
         *,

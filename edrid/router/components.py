@@ -30,6 +30,8 @@ class Component(ABC):
     """Set before `setup()`."""
     concurrency = 1
     _threads = THREADS
+    _gather_seconds = 0.02
+    """After a batch of notifications, how long the next may gather."""
 
     def setup(self) -> Awaitable[None] | None:
         """Runs once, before the first event."""

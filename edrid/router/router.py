@@ -22,7 +22,6 @@ ResponseT = TypeVar("ResponseT", bound=Response)
 DEFAULT_TIMEOUT = 30.0
 MAILBOX_CAPACITY = 8192
 _BATCH = 256
-_GATHER_SECONDS = 0.02
 _DRAIN_SECONDS = 2
 
 log = structlog.get_logger()
@@ -227,7 +226,7 @@ async def _deliver(
                     task.add_done_callback(lambda _: slots.release())
             # A backlog must not become one long turn of the loop. Without one, let the next batch gather:
             # handling each notification as it comes costs a wake-up and cold caches every time.
-            await asyncio.sleep(0 if len(events) == _BATCH else _GATHER_SECONDS)
+            await asyncio.sleep(0 if len(events) == _BATCH else component._gather_seconds)
 
 
 async def _drain(mailbox: Subscription[Any], delivery: asyncio.Task[None]) -> None:
