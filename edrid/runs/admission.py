@@ -18,7 +18,7 @@ from edrid.runs.run import StartRun, Usage
 from edrid.runs.scheduler import Scheduler
 from edrid.runs.services import Services
 from edrid.runs.store import Row, Transaction, new_id
-from edrid.runs.store.journals import insert_entries, locked, replace_messages
+from edrid.runs.store.journals import insert_entries, locked_at, replace_messages
 from edrid.runs.store.rows import count, run_row, unfinished_in
 
 MOST_DEPTH = 8
@@ -90,8 +90,9 @@ class Admission:
                 )
             return first
         if parent is not None:
-            now_parent = await locked(tx, parent["id"])  # or a cancel could miss this child
-            if now_parent is None or now_parent["cancelling"] or now_parent["epoch"] != parent["epoch"]:
+            # Locked, or a cancel could miss this child.
+            now_parent = await locked_at(tx, parent["id"], parent["epoch"])
+            if now_parent is None or now_parent["cancelling"]:
                 raise Conflict("The run that this call belongs to has stopped.", kind="parent-stopped")
 
         ancestor = parent if event.conversation_id else None

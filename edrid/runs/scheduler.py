@@ -16,7 +16,7 @@ from edrid.runs.leases import Lease
 from edrid.runs.run import RunError
 from edrid.runs.services import Services
 from edrid.runs.store import Ending, Row, Transaction, persistently
-from edrid.runs.store.journals import locked
+from edrid.runs.store.journals import locked, locked_at
 from edrid.runs.store.rows import entries_of, unfinished_in
 from edrid.runs.store.runs import agent_removed
 from edrid.runs.turn import Opening
@@ -203,7 +203,7 @@ class Scheduler:
             return claimed
 
         async def give_up(tx: Transaction) -> None:
-            if row and (now := await locked(tx, run_id)) and now["epoch"] == row["epoch"]:
+            if row and (now := await locked_at(tx, run_id, row["epoch"])):
                 error = RunError("internal", "The daemon could not read or write this run. Its log says why.")
                 await store.finish(tx, {**now, "epoch": 0}, Ending("failed", error))
 

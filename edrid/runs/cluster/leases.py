@@ -21,7 +21,7 @@ from edrid.runs.chores import repeat
 from edrid.runs.cluster.jobs import Jobs
 from edrid.runs.leases import Lease, Leases
 from edrid.runs.store import RunStore, Transaction
-from edrid.runs.store.journals import locked
+from edrid.runs.store.journals import locked_at
 from edrid.runs.store.postgres import Postgres
 from edrid.runs.store.rows import entries_of
 
@@ -118,7 +118,7 @@ class ClusterLeases(Leases):
             log.warning("took over the runs of a daemon that stopped answering", count=len(lapsed))
 
     async def _recover(self, lease: Lease, blame: int, tx: Transaction) -> None:
-        if (row := await locked(tx, lease.run_id)) and row["epoch"] == lease.epoch:
+        if row := await locked_at(tx, lease.run_id, lease.epoch):
             await self._store.recover(tx, row, blame)
 
     async def _withdraw(self, lease: Lease, tx: Transaction) -> None:

@@ -19,6 +19,12 @@ async def locked(tx: Transaction, run_id: str) -> Row | None:
     return await run_row(tx, run_id)
 
 
+async def locked_at(tx: Transaction, run_id: str, epoch: int) -> Row | None:
+    """`locked`, or None if the run has changed status since that epoch."""
+    row = await locked(tx, run_id)
+    return row if row and row["epoch"] == epoch else None
+
+
 async def append(tx: Transaction, run_id: str, entries: Sequence[Entry]) -> None:
     """Add entries to a run's journal, if there is such a run."""
     statement = "UPDATE runs SET entries = entries + $2 WHERE id = $1 RETURNING entries"

@@ -22,7 +22,7 @@ from edrid.runs.entries import Entry, Responded, Returned, Status, current_step
 from edrid.runs.run import RunError, RunFinished, RunStatus, Usage
 from edrid.runs.store.approvals import ApprovalStore
 from edrid.runs.store.database import Row, Transaction
-from edrid.runs.store.journals import append, insert_entries, locked, replace_messages
+from edrid.runs.store.journals import append, insert_entries, locked, locked_at, replace_messages
 from edrid.runs.store.notices import Notices
 from edrid.runs.store.rows import decode_usage, entries_of, messages_of, unfinished_in
 
@@ -80,8 +80,7 @@ class RunStore:
 
     async def confirm(self, tx: Transaction, row: Row) -> None:
         """`LostRun`, unless the run is still as it was claimed."""
-        now = await locked(tx, row["id"])
-        if now is None or now["epoch"] != row["epoch"]:
+        if not await locked_at(tx, row["id"], row["epoch"]):
             raise LostRun
 
     async def record(self, tx: Transaction, row: Row, progress: Progress) -> int:
