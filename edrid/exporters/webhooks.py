@@ -11,7 +11,6 @@ from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING
-from uuid import UUID
 
 import structlog
 
@@ -20,6 +19,7 @@ from edrid.router import Manager
 from edrid.runs import Runs
 from edrid.runs.chores import repeat
 from edrid.runs.store import Database, Row, Transaction, persistently
+from edrid.runs.store.database import lowest_id_at
 
 if TYPE_CHECKING:
     from edrid.exporters.webhooks_endpoint import Endpoint, Failure
@@ -66,7 +66,7 @@ class Webhooks(Manager):
         """Going by age alone, this also clears up after a webhook that has left the config."""
         if time.monotonic() - self._started < SWEEP_SECONDS / 2:
             return  # what grew old while the daemon was down gets its chance first
-        oldest_id = str(UUID(int=int((time.time() - KEEP_SECONDS) * 1000) << 80))
+        oldest_id = lowest_id_at(time.time() - KEEP_SECONDS)
         statement = "DELETE FROM outbox WHERE id < $1 RETURNING webhook"
         rows = await self._database.write(lambda tx: tx.all(statement, oldest_id))
         for name, count in Counter(row["webhook"] for row in rows).items():

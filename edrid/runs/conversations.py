@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from uuid import UUID
 
 import msgspec
 
@@ -25,6 +24,7 @@ from edrid.runs.conversation import (
 from edrid.runs.fields import moment
 from edrid.runs.manager import Runs
 from edrid.runs.store import Row, Transaction
+from edrid.runs.store.database import lowest_id_at
 from edrid.runs.store.rows import FAMILY, messages_of
 
 # A child run's conversation goes with its parent's, unless the tool named it to continue it later.
@@ -147,9 +147,9 @@ async def _erase(tx: Transaction, conversation: str, idle_since: float = float("
 
 
 async def _erase_loose_approvals(tx: Transaction, before: float) -> Sequence[Row]:
-    """Those from workers belong to no conversation. Ids sort by the time that they were made."""
+    """Those from workers belong to no conversation."""
     return await tx.all(
         "DELETE FROM approvals WHERE id < $1 AND holder IS NOT NULL AND status <> 'pending'"
         " AND run NOT IN (SELECT id FROM runs WHERE id = approvals.run) RETURNING id",
-        str(UUID(int=int(max(before, 0) * 1000) << 80)),
+        lowest_id_at(before),
     )

@@ -112,3 +112,8 @@ def new_id() -> str:
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     fraction = nanoseconds * 4096 // 1_000_000
     return str(UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | secrets.randbits(62)))
+
+
+def lowest_id_at(seconds: float) -> str:
+    """Every `new_id` from before that time sorts below it."""
+    return str(UUID(int=int(max(seconds, 0) * 1000) << 80))
