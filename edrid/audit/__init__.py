@@ -1,6 +1,7 @@
 """The audit stream: what agents do, sanitized before it is published."""
 
 from edrid.audit.action import (
+    FAILURES,
     AgentAction,
     AgentActionNamespace,
     AgentActionOperation,
@@ -43,6 +44,7 @@ __all__ = [
     "AGENT_AUDIT_ENV_VAR",
     "BINARY",
     "CYCLE",
+    "FAILURES",
     "REDACTION_FAILED",
     "REQUEST_USAGE_FIELDS",
     "TOO_DEEP",

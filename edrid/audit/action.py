@@ -28,6 +28,9 @@ class AgentActionOutcome(StrEnum):
     DEFERRED = "deferred"
 
 
+FAILURES: Final = (AgentActionOutcome.ERROR, AgentActionOutcome.TIMEOUT)
+
+
 class AgentActionNamespace:
     """The namespaces that edrid uses. They are plain strings, so that applications can add their own."""
 

@@ -9,7 +9,13 @@ from uuid import UUID
 
 import structlog
 
-from edrid.audit.action import AgentAction, AgentActionNamespace, AgentActionOutcome, AgentActionPhase
+from edrid.audit.action import (
+    FAILURES,
+    AgentAction,
+    AgentActionNamespace,
+    AgentActionOutcome,
+    AgentActionPhase,
+)
 from edrid.audit.normalization import NormalizationBudget, Projection, capture_content, normalize
 from edrid.audit.open_action import Action, new_id, outcome_of
 from edrid.audit.policy import AgentActionPolicy, AgentAuditMode
@@ -19,7 +25,6 @@ from edrid.audit.summaries import REQUEST_USAGE_FIELDS, USAGE_FIELDS, describe_e
 P = ParamSpec("P")
 
 _MAX_LABEL = 256
-_FAILURES = (AgentActionOutcome.ERROR, AgentActionOutcome.TIMEOUT)
 
 log = structlog.get_logger()
 
@@ -133,7 +138,7 @@ class RunEmitter:
             if action.usage is not None:
                 counters = REQUEST_USAGE_FIELDS if action.parent else USAGE_FIELDS
                 event.usage = usage_snapshot(action.usage, budget, counters)
-            if error is not None and outcome in _FAILURES:
+            if error is not None and outcome in FAILURES:
                 event.error = describe_error(
                     error,
                     include_message=policy.include_error_messages,

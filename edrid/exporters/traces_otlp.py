@@ -18,14 +18,13 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from edrid.audit import AgentAction, AgentActionNamespace, AgentActionOutcome, AgentActionPhase
+from edrid.audit import FAILURES, AgentAction, AgentActionNamespace, AgentActionPhase
 from edrid.exporters.traces_conventions import at_end, at_start
 from edrid.router import Manager, Threads, call
 
 MOST_OPEN = 16_384
 MOST_REMEMBERED = 16_384
 FLUSH_SECONDS = 1
-_FAILURES = (AgentActionOutcome.ERROR, AgentActionOutcome.TIMEOUT)
 
 log = structlog.get_logger()
 
@@ -65,7 +64,7 @@ class Traces(Manager):
         del self._open[action.action_id]
         if span.is_recording():
             span.set_attributes(at_end(action))
-            if action.outcome in _FAILURES:
+            if action.outcome in FAILURES:
                 message = (action.error or {}).get("message")
                 span.set_status(StatusCode.ERROR, None if message is None else str(message))
             span.end(now)

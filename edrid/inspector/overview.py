@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from math import ceil
 from typing import Any
 
-from edrid.audit import AgentActionNamespace, AgentActionOperation, AgentActionOutcome
+from edrid.audit import FAILURES, AgentActionNamespace, AgentActionOperation, AgentActionOutcome
 from edrid.inspector.events import AgentInspectorOverviewResponse
-from edrid.inspector.state import FAILURES, AttemptState, RunState
+from edrid.inspector.state import AttemptState, RunState
 from edrid.inspector.views import Json, duration
 
 MAX_BUCKETS = 40

@@ -10,10 +10,9 @@ from msgspec import Raw, Struct, field
 from msgspec.json import decode
 from msgspec.structs import replace
 
-from edrid.audit import AgentActionOutcome, AgentActionPhase
+from edrid.audit import FAILURES, AgentActionOutcome, AgentActionPhase
 from edrid.encoding import encode
 
-FAILURES = (AgentActionOutcome.ERROR, AgentActionOutcome.TIMEOUT)
 _RECORD_BYTES = 64
 """Charged for the ids and times of every run, action and attempt, so that none is free."""
 _NEVER = datetime.max.replace(tzinfo=UTC)
