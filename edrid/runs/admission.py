@@ -3,7 +3,6 @@
 import hashlib
 import math
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -26,9 +25,6 @@ MOST_METADATA_BYTES = 256 * 1024
 _FIELDS = public_fields(StartRun).__struct_fields__
 _NO_USAGE = encode(Usage())
 
-Prelude = Callable[[Transaction], Awaitable[Row | None]]
-"""Runs first in the accepting transaction. It may refuse the run, or give one to stand for it."""
-
 
 class Admission:
     def __init__(self, services: Services, scheduler: Scheduler) -> None:
@@ -40,7 +36,7 @@ class Admission:
         self._unwritten = 0
         self._queued_at_most, self._counted_at = 0, -math.inf
 
-    async def accept(self, event: StartRun, first: Prelude | None = None) -> Row:
+    async def accept(self, event: StartRun) -> Row:
         """The run, once it is on disk. For a repeated idempotency key, the first run."""
         agent = self._host.find(event.agent, event._caller)
         if not event._caller.outside:
@@ -71,7 +67,7 @@ class Admission:
         )
 
         async def write(tx: Transaction) -> Row:
-            return (await first(tx) if first else None) or await self._insert(request, tx)
+            return (await event._prelude(tx) if event._prelude else None) or await self._insert(request, tx)
 
         self._unwritten += 1
         try:

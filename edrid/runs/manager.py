@@ -24,7 +24,7 @@ from edrid.runs.scheduler import Scheduler
 from edrid.runs.services import Services
 from edrid.runs.store import Row, RunStore, Sqlite, persistently
 from edrid.runs.store.notices import Notices
-from edrid.runs.store.rows import LATEST_WITH_KEY_BETWEEN, as_run, awaits_a_person, is_held_up, run_row
+from edrid.runs.store.rows import as_run, awaits_a_person, is_held_up, run_row
 from edrid.runs.store.url import require_postgres
 from edrid.runs.stream import Cursor, RunEvent, follow
 from edrid.runs.watchers import Watchers
@@ -102,11 +102,6 @@ class Runs(Manager):
         row = await self._find(run_id, caller)
         cursor = Cursor.parse(last_event_id, row)
         return follow(self.database, self.watchers, row, cursor, until_paused=until_paused)
-
-    async def latest_with_key_between(self, low: str, high: str, owner: str) -> Row | None:
-        """The `idempotency_key` and `finished_at` of the owner's run with the highest key in that range."""
-        # As a write, which on SQLite comes after any run that is still being accepted.
-        return await self.database.write(lambda tx: tx.one(LATEST_WITH_KEY_BETWEEN, low, high, owner))
 
     async def wait(self, run_id: str, *, until_paused: bool) -> Row:
         """The run's row once it has ended. With `until_paused`, also once it cannot go on for now."""

@@ -1,5 +1,6 @@
 """A run, and the events about runs."""
 
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -88,6 +89,8 @@ class StartRun(Event[Run], kw_only=True):
     idempotency_key: Name | None = None
     _history: list[ModelMessage] | None = None
     """Earlier messages, for a protocol whose clients keep the conversation themselves."""
+    _prelude: Callable[[Any], Awaitable[Any]] | None = None
+    """Is given the accepting transaction first. It may refuse the run, or return a row to stand for it."""
 
 
 @api("/v1/runs/{id}", method="GET", resource="run")

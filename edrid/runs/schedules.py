@@ -129,7 +129,8 @@ class _Schedule:
             idempotency_key=self._key(tick),
         )
         try:
-            run = await self._runs.admission.accept(event, partial(self._claim, last, tick))
+            event._prelude = partial(self._claim, last, tick)
+            run = await self._runs.admission.accept(event)
         except (Overloaded, Invalid) as error:
             self._report(tick, "a schedule's run was refused, and will be tried again", kind=error.kind)
         except Conflict:

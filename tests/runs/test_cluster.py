@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import islice
 
+import asyncpg
 import pytest
 from websockets.sync.client import connect
 
@@ -250,3 +251,30 @@ def test_finished_jobs_and_their_log_are_deleted_and_no_job_keeps_an_exceptions_
     left += " UNION SELECT 1 FROM edrid_pgqueuer_log WHERE job_id <= $1"
     ((newest,),) = query(database, "SELECT last_value FROM edrid_pgqueuer_id_seq")
     wait_for(lambda: not query(database, left, newest))
+
+
+async def test_an_openai_retry_joins_a_first_attempt_that_is_still_being_accepted(nodes):
+    database, name = nodes[0].env["DATABASE"], unique()
+    body = {"model": "desk", "messages": [{"role": "user", "content": call("do", name=name)}]}
+    blocked = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+    # The trigger holds a run with a key just before its commit.
+    session = await asyncpg.connect(database)
+    await session.execute(
+        "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END';"
+        "CREATE TRIGGER hold AFTER INSERT ON runs FOR EACH ROW WHEN (NEW.idempotency_key IS NOT NULL)"
+        " EXECUTE FUNCTION hold(); SELECT pg_advisory_lock(1)"
+    )
+    with ThreadPoolExecutor(2) as threads:
+        try:
+            attempts = []
+            for number, node in enumerate(nodes):
+                options = {"json": body, "headers": {"x-stainless-retry-count": str(number)}}
+                attempts.append(threads.submit(node.client.post, "/v1/chat/completions", **options))
+                wait_for(lambda: len(query(database, blocked)) == len(attempts), "the attempt to wait")
+        finally:
+            await session.close()
+        first, retry = (attempt.result() for attempt in attempts)
+    assert first.status_code == retry.status_code == 200
+    assert first.json()["id"] == retry.json()["id"]
+    assert len(nodes[0].effects(name)) == 1

@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from edrid.runs import Runs
+from edrid.runs.admission import Admission
 from edrid.runs.store.rows import LATEST_WITH_KEY_BETWEEN
 from tests.support.protocols import (
     CONFIG,
@@ -294,8 +295,27 @@ async def test_a_retry_joins_its_run_even_after_a_restart(daemon, client, stream
     assert seen.effects == ["lookup"]
 
 
+async def test_a_first_attempt_that_its_retry_overtook_joins_that_run(client, monkeypatch):
+    accept, overtaken, arrived = Admission.accept, asyncio.Event(), asyncio.Event()
+
+    async def first_is_slow(self, event):
+        if not arrived.is_set():
+            arrived.set()
+            await overtaken.wait()
+        return await accept(self, event)
+
+    monkeypatch.setattr(Admission, "accept", first_is_slow)
+    first = asyncio.create_task(ask(client, "lookup"))
+    await arrived.wait()
+    answer = await ask(client, "lookup", **RETRY)
+    overtaken.set()
+    assert await first == answer and seen.effects == ["lookup"]
+    await ask(client, "lookup")
+    assert seen.effects == ["lookup", "lookup"]
+
+
 async def test_a_retry_finds_its_run_by_index(daemon):
-    plan = await daemon._daemon.runs.database.all(f"EXPLAIN QUERY PLAN {LATEST_WITH_KEY_BETWEEN}", *"abc")
+    plan = await daemon._daemon.runs.database.all(f"EXPLAIN QUERY PLAN {LATEST_WITH_KEY_BETWEEN}", *"abcd")
     assert ["runs_by_key" in step["detail"] for step in plan] == [True]
 
 

@@ -54,6 +54,10 @@ class Transaction(Sql):
     @abstractmethod
     async def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
+    @abstractmethod
+    async def lock(self, name: str) -> None:
+        """Wait for any other transaction that has locked `name` to end."""
+
     def signal(self, topic: str, key: str) -> None:
         """Once this commits, tell every daemon on the database."""
         self.after_commit.append(partial(self.database.signal, topic, key))

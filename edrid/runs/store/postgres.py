@@ -60,6 +60,9 @@ class PostgresTransaction(Transaction):
         if rows := list(rows):
             await self.session.executemany(statement, rows)
 
+    async def lock(self, name: str) -> None:
+        await self.session.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", name)
+
 
 class _Writer:
     def __init__(self, connection: Connection) -> None:

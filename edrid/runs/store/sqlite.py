@@ -68,6 +68,9 @@ class _Transaction(Transaction):
     async def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connection.executemany(_translate(statement), rows)
 
+    async def lock(self, name: str) -> None:
+        """Transactions take turns anyway."""
+
 
 class Sqlite(Database):
     def __init__(self, folder: Path) -> None:

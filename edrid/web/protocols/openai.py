@@ -68,7 +68,7 @@ class _OpenAi:
     def __init__(self, visits: Visits) -> None:
         self._visits = visits
         self._runs = visits.gateway.runs
-        self._retries = Retries(self._runs)
+        self._retries = Retries()
         self._started = int(time.time())
 
     async def list_models(self, request: Request, caller: Caller) -> Reply:
@@ -86,16 +86,17 @@ class _OpenAi:
         _check_format(chat, self._runs.host.find(chat.model, caller).output_schema)
         prompt, earlier = history.split([part for message in chat.messages for part in parts_of(message)])
         is_retry = request.headers.get(_RETRY_COUNT, "0") != "0"
-        async with self._retries.key_for(body, caller, is_retry=is_retry) as key:
+        with self._retries.attempt(body, caller, is_retry=is_retry) as attempt:
             visit = await self._visits.begin(
                 caller,
                 stream=bool(chat.stream),
-                history=earlier,
+                _history=earlier,
                 agent=chat.model,
                 prompt=prompt,
                 user_id=chat.user or None,
                 metadata=chat.metadata,
-                idempotency_key=key,
+                idempotency_key=attempt.key,
+                _prelude=attempt.find_run,
             )
         visit.headers |= _DO_NOT_RETRY
         if chat.stream:

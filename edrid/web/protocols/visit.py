@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
 
-from pydantic_ai import DeferredToolRequests, ModelMessage
+from msgspec.structs import replace
+from pydantic_ai import DeferredToolRequests
 from starlette.requests import Request
 
 from edrid.encoding import encode
@@ -26,13 +27,12 @@ class Visits:
         self.present: Counter[str] = Counter()
         """Clients by run. A retry may arrive before its first connection is seen to have dropped."""
 
-    async def begin(
-        self, caller: Caller, *, stream: bool, history: list[ModelMessage] | None = None, **fields: Any
-    ) -> "Visit":
-        """Start a run from unchecked fields. End the visit with `attend` or `stream`."""
+    async def begin(self, caller: Caller, *, stream: bool, **fields: Any) -> "Visit":
+        """Start a run from unchecked public fields. End the visit with `attend` or `stream`."""
+        private = {name: fields.pop(name, None) for name in ("_history", "_prelude")}
         given = {name: value for name, value in fields.items() if value is not None}
-        event = build_event(StartRun, given | {"mode": "stream" if stream else "background"})
-        event._history = history
+        mode = "stream" if stream else "background"
+        event = replace(build_event(StartRun, given | {"mode": mode}), **private)
         return Visit(self, caller, await self.gateway.request(event, caller))
 
 
