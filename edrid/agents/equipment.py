@@ -13,7 +13,8 @@ from edrid.tools import Registry, ToolSpec
 from edrid.tools.pydantic_ai import pydantic_ai_tool, pydantic_ai_tools
 
 
-def load_toolsets(references: Sequence[str], key: str) -> list[AbstractToolset[Any]]:
+def load_tools(references: Sequence[str], key: str) -> tuple[list[Any], list[AbstractToolset[Any]]]:
+    """The single tools, and the toolsets."""
     functions: list[Any] = []
     toolsets: list[AbstractToolset[Any]] = []
     for reference in references:
@@ -28,8 +29,7 @@ def load_toolsets(references: Sequence[str], key: str) -> list[AbstractToolset[A
                 functions.append(found)
             case _:
                 raise mistake(key, f"{reference} is not a function, Tool, ToolSpec, Registry or toolset.")
-    with blamed_on(key):
-        return [FunctionToolset(functions), *toolsets] if functions else toolsets
+    return functions, toolsets
 
 
 def load_capabilities(references: Sequence[str], key: str) -> list[AbstractCapability[Any]]:

@@ -5,12 +5,14 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import structlog
+from msgspec.structs import replace
 from pydantic_ai import Agent
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models import Model
 
 from edrid.agents.base import AgentBase, current_models
 from edrid.agents.deps import AgentDeps, Dispatcher, RunInfo
+from edrid.agents.equipment import load_tools
 from edrid.agents.hosted_agent import HostedAgent
 from edrid.agents.models import Models
 from edrid.audit import ActionEmitter, AgentActionPolicy, AgentAuditMode, AgentIdentity
@@ -136,8 +138,18 @@ class Host:
             if entry.model is None or entry.kwargs:
                 raise mistake(key, 'give `class = "module:agent"`, or a `model` and no `kwargs` for no code.')
             model = self.models.get(entry.model, f"{key}.model")
-            agent = Agent(model, name=name, instructions=entry.instructions, deps_type=AgentDeps)
-            return self._host(name, agent, entry)
+            # As the agent's own, since each toolset that a run adds costs it a task at every step.
+            tools, toolsets = load_tools(entry.tools, f"{key}.tools")
+            with blamed_on(f"{key}.tools"):
+                agent = Agent(
+                    model,
+                    name=name,
+                    instructions=entry.instructions,
+                    deps_type=AgentDeps,
+                    tools=tools,
+                    toolsets=toolsets,
+                )
+            return self._host(name, agent, replace(entry, tools=[]))
         if entry.instructions is not None:
             raise mistake(f"{key}.instructions", "an agent with a `class` has its instructions in its code.")
         found = load_object(entry.class_, f"{key}.class")

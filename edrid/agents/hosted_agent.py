@@ -8,14 +8,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_origin
 from uuid import uuid4
 
-from pydantic_ai import Agent, AgentRunResult, UsageLimits, UserContent
+from pydantic_ai import Agent, AgentRunResult, FunctionToolset, UsageLimits, UserContent
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, RetryOnModelErrors
 from pydantic_ai.models import Model
 
 from edrid.agents.deps import AgentDeps, RunInfo, current_run
 from edrid.agents.deps_factory import DepsFactory
-from edrid.agents.equipment import known_tools, load_capabilities, load_toolsets, output_functions, unmatched
+from edrid.agents.equipment import known_tools, load_capabilities, load_tools, output_functions, unmatched
 from edrid.agents.fusion import REQUEST_HOOKS, fuse, has_hook
 from edrid.agents.gates import Gates
 from edrid.agents.lifecycle import audit_hooks
@@ -50,7 +50,10 @@ class HostedAgent:
         self.model = model
         """Overrides the agent's own."""
         self._emitter = emitter
-        self._toolsets = load_toolsets(config.tools, f"{key}.tools")
+        functions, self._toolsets = load_tools(config.tools, f"{key}.tools")
+        if functions:
+            with blamed_on(f"{key}.tools"):
+                self._toolsets.insert(0, FunctionToolset(functions))
         self._toolsets += [host.mcp[server].toolset for server in config.mcp]
         self._capabilities = load_capabilities(config.capabilities, f"{key}.capabilities")
         self._retries = self._choose_retries()

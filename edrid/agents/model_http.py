@@ -20,6 +20,9 @@ def _proxy_for(scheme: str, host: str) -> str | None:
     return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
 
 
+_parse_url = lru_cache(maxsize=64)(httpx2.URL)
+
+
 @contextmanager
 def _as_httpx_errors(request: httpx2.Request) -> Iterator[None]:
     """SDKs tell a timeout from a lost connection by these types."""
@@ -50,6 +53,7 @@ class ModelHttp(httpx2.AsyncClient):
 
     def __init__(self) -> None:
         super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False)
+        self._encodings = "Accept-Encoding", self.headers["Accept-Encoding"]
         self._session: aiohttp.ClientSession | None = None
 
     def _open(self) -> aiohttp.ClientSession:
@@ -62,6 +66,18 @@ class ModelHttp(httpx2.AsyncClient):
         )
         return self._session
 
+    def build_request(self, method: str, url: Any, **options: Any) -> httpx2.Request:
+        """A body that is bytes already needs no more than this, as aiohttp adds its length and the host."""
+        if not isinstance(content := options.get("content"), bytes) or options.get("params"):
+            return super().build_request(method, url, **options)
+        return httpx2.Request(
+            method,
+            _parse_url(url),
+            headers=[self._encodings, *options["headers"]],
+            stream=httpx2.ByteStream(content),
+            extensions={"timeout": httpx2.Timeout(options["timeout"]).as_dict()},
+        )
+
     async def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
         url, timeouts = request.url, request.extensions["timeout"]
         with _as_httpx_errors(request):
@@ -73,15 +89,8 @@ class ModelHttp(httpx2.AsyncClient):
                 proxy=_proxy_for(url.scheme, url.netloc.decode()),
                 timeout=aiohttp.ClientTimeout(sock_connect=timeouts["connect"], sock_read=timeouts["read"]),
             )
-        response = httpx2.Response(
-            answer.status, headers=answer.raw_headers, stream=_Body(answer, request), request=request
-        )
-        if not stream:
-            try:
-                await response.aread()
-            finally:
-                answer.release()
-        return response
+            body: Any = {"stream": _Body(answer, request)} if stream else {"content": await answer.read()}
+        return httpx2.Response(answer.status, headers=answer.raw_headers, request=request, **body)
 
     async def aclose(self) -> None:
         if self._session is not None:

@@ -13,6 +13,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings
 
+from edrid.agents.tool_schemas import remembering_schemas
 from edrid.config import ModelConfig, blamed_on, load_object, mistake, suggest
 
 _OPENAI = ("openai", "openai-chat", "openai-responses")
@@ -70,9 +71,11 @@ class Models:
             if variable is None:
                 raise mistake(key, str(error)) from None
             raise mistake(key, f"{config.name} needs {variable[1]}. Set it, or pass --env-file.") from None
+        options: dict[str, Any] = {"profile": remembering_schemas} if provider_name in _OPENAI else {}
         if config.settings:
-            settings = _checked_settings(config.settings, model, f"{key}.settings")
-            model = cast(Any, type(model))(model.model_name, provider=provider, settings=settings)
+            options["settings"] = _checked_settings(config.settings, model, f"{key}.settings")
+        if options:
+            model = cast(Any, type(model))(model.model_name, provider=provider, **options)
         return model
 
     def _provider(self, name: str, config: ModelConfig, key: str) -> Provider[Any]:

@@ -4,6 +4,8 @@ from functools import cached_property
 from typing import Any
 
 from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletion
+from pydantic import ValidationError
 
 
 def _send_as_they_are(resource: Any, *names: str) -> None:
@@ -21,6 +23,16 @@ def _send_as_they_are(resource: Any, *names: str) -> None:
     resource.create = create_unwalked
 
 
+class _Completion(ChatCompletion):
+    @classmethod
+    def construct(cls, _fields_set: set[str] | None = None, **values: Any) -> Any:
+        """The SDK builds an answer field by field in Python, to accept any. Few need that."""
+        try:
+            return ChatCompletion.model_validate(values, strict=True)
+        except ValidationError:
+            return ChatCompletion.construct(_fields_set, **values)
+
+
 class OpenAIClient(AsyncOpenAI):
     _variant: tuple[dict[str, Any], Any] | None = None
 
@@ -35,6 +47,12 @@ class OpenAIClient(AsyncOpenAI):
         responses = super().responses
         _send_as_they_are(responses, "input", "tools")
         return responses
+
+    def post(self, path: str, *, cast_to: Any, **options: Any) -> Any:
+        cast_to = _Completion if cast_to is ChatCompletion else cast_to
+        if not self.base_url.query:  # a whole URL is parsed once, and a path twice
+            path = f"{self.base_url}{path.lstrip('/')}"
+        return super().post(path, cast_to=cast_to, **options)
 
     def with_options(self, **options: Any) -> Any:
         """Each request asks for the same variant, and a new one would start with a trip to a thread."""
