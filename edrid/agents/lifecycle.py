@@ -131,6 +131,7 @@ class _Audit(AbstractCapability[Any]):
             raise
         finally:
             self._attempts = None
+            del attempts.request  # whose model leads back to it
         attempts.answered(response)
         self._report_unknown_tools(ctx, response)
         return response

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from pydantic_ai import exceptions
 from pydantic_ai.messages import ModelRequestAttempt, ModelResponse
@@ -129,20 +129,26 @@ def _error_type(name: str) -> type[Exception]:
     return type(name, (TimeoutError if "Timeout" in name else Exception,), {})
 
 
-class _Watched(WrapperModel):
-    """Serves one attempt. No hook of an outermost capability sees an error that is retried."""
+class _Reporting:
+    """Apart from `_Watched`, since `Model` puts a subclass's own methods in layers that the model has had."""
 
-    def __init__(self, model: Model, attempts: ModelAttempts) -> None:
-        super().__init__(model)
-        self._attempts = attempts
+    wrapped: Model
+    attempts: ModelAttempts
+
+    async def __aenter__(self) -> Self:
+        """The model is only borrowed. `WrapperModel` finds that out too, at some cost."""
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        return None
 
     async def request(self, *args: Any, **kwargs: Any) -> ModelResponse:
         try:
             response = await self.wrapped.request(*args, **kwargs)
         except BaseException as error:
-            self._attempts.raised(error)
+            self.attempts.raised(error)
             raise
-        self._attempts.received(response)
+        self.attempts.received(response)
         return response
 
     @asynccontextmanager
@@ -151,6 +157,14 @@ class _Watched(WrapperModel):
             async with self.wrapped.request_stream(*args, **kwargs) as stream:
                 yield stream
         except BaseException as error:
-            self._attempts.raised(error)
+            self.attempts.raised(error)
             raise
-        self._attempts.received(stream.get())
+        self.attempts.received(stream.get())
+
+
+class _Watched(_Reporting, WrapperModel):
+    """Serves one attempt. No hook of an outermost capability sees an error that is retried."""
+
+    def __init__(self, model: Model, attempts: ModelAttempts) -> None:
+        super().__init__(model)
+        self.attempts = attempts

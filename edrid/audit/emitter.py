@@ -1,13 +1,14 @@
 """Turning open actions into sanitized `AgentAction` events. The policy is applied here and nowhere else."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, ParamSpec
 from uuid import UUID
 
 import structlog
+from msgspec.structs import replace
 
 from edrid.audit.action import (
     FAILURES,
@@ -71,6 +72,7 @@ class ActionEmitter:
     ) -> None:
         self.publish = publish
         self.identity = identity
+        self._shared = AgentAction(new_id(), "", "", AgentActionPhase.START, **asdict(identity))
         self.policy = policy = policy.under(mode)
         model = (policy.include_model_requests, policy.include_model_responses)
         self.switches = {
@@ -96,7 +98,13 @@ class ActionEmitter:
         metadata: Mapping[str, Any] | None = None,
     ) -> Action:
         """An action with no parent, not yet started. All under it share its ids, `classify` and `project`."""
-        run = RunEmitter(self, _label(run_id), _label(conversation_id), edri_event_id, classify, project)
+        shared = replace(
+            self._shared,
+            run_id=_label(run_id),
+            conversation_id=_label(conversation_id),
+            edri_event_id=edri_event_id,
+        )
+        run = RunEmitter(self, shared, classify, project)
         return Action(run, None, namespace, operation, self.identity.agent, request, metadata)
 
 
@@ -105,9 +113,8 @@ class RunEmitter:
     """What the actions of one run share."""
 
     emitter: ActionEmitter
-    run_id: str | None
-    conversation_id: str | None
-    edri_event_id: UUID | None
+    shared: AgentAction
+    """Each of its events begins as a copy of this."""
     classify: Callable[[BaseException], AgentActionOutcome]
     project: Projection
 
@@ -124,7 +131,22 @@ class RunEmitter:
         policy = action.policy
         with_request, with_response = self.emitter.switches.get(action.namespace, (False, False))
         budget = NormalizationBudget(policy.limits)  # content is charged last, so cannot crowd out the rest
-        event = self._start_event(action, budget, at or datetime.now(UTC))
+        metadata = normalize(action.metadata, budget) if action.metadata else None
+        event = replace(
+            self.shared,
+            _id=new_id(),
+            action_id=action.action_id,
+            namespace=action.namespace,
+            operation=action.operation,
+            timestamp=at or datetime.now(UTC),
+            attempt=action.attempt,
+            parent_action_id=action.parent.action_id if action.parent else None,
+            root_action_id=action.root_action_id,
+            provider=action.provider,
+            model=action.model,
+            name=_label(action.name),
+            metadata=metadata if type(metadata) is dict else {},
+        )
         if outcome is None:
             if with_request and action.request is not None:
                 # Of a long conversation, the newest messages are those that no earlier action showed.
@@ -148,33 +170,6 @@ class RunEmitter:
             if with_response and action.response is not None:
                 event.response_data = self._capture(action.response, budget, False)
         self.emitter.publish(event)
-
-    def _start_event(self, action: Action, budget: NormalizationBudget, timestamp: datetime) -> AgentAction:
-        identity = self.emitter.identity
-        metadata = normalize(action.metadata, budget) if action.metadata else None
-        return AgentAction(
-            _id=new_id(),
-            action_id=action.action_id,
-            namespace=action.namespace,
-            operation=action.operation,
-            phase=AgentActionPhase.START,
-            timestamp=timestamp,
-            attempt=action.attempt,
-            parent_action_id=action.parent.action_id if action.parent else None,
-            root_action_id=action.root_action_id,
-            run_id=self.run_id,
-            conversation_id=self.conversation_id,
-            edri_event_id=self.edri_event_id,
-            agent=identity.agent,
-            provider=action.provider,
-            framework=identity.framework,
-            model=action.model,
-            model_version=identity.model_version,
-            prompt_version=identity.prompt_version,
-            output_mode=identity.output_mode,
-            name=_label(action.name),
-            metadata=metadata if type(metadata) is dict else {},
-        )
 
     def _capture(self, value: Any, budget: NormalizationBudget, keep_last: bool) -> Any:
         redactor = self.emitter.policy.redactor

@@ -3,12 +3,14 @@
 from asyncio import CancelledError
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from datetime import UTC, datetime
 from random import Random
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
+
+from msgspec import convert
 
 from edrid.audit.action import AgentActionOutcome
 from edrid.audit.projection import is_subclass
@@ -17,15 +19,18 @@ from edrid.router import Deadline
 if TYPE_CHECKING:
     from edrid.audit.emitter import RunEmitter
 
-_random_bits = Random().getrandbits  # ids need not be secret, and `uuid4` makes a system call for each
+_random_bits = Random().getrandbits
+_UUID_FREE_BITS = 0xFFFFFFFF_FFFF_0FFF_3FFF_FFFFFFFFFFFF
+_UUID_VERSION_4 = 0x00000000_0000_4000_8000_000000000000
 
 
 def new_id() -> UUID:
-    return UUID(int=_random_bits(128), version=4)
+    """A `uuid4` for an id that need not be secret, at a fifth of the cost."""
+    return convert((_random_bits(128) & _UUID_FREE_BITS | _UUID_VERSION_4).to_bytes(16), UUID)
 
 
-def _clock(at: datetime | None) -> float:
-    return perf_counter() if at is None else perf_counter() - (datetime.now(UTC) - at).total_seconds()
+def _clock_at(moment: datetime) -> float:
+    return perf_counter() - (datetime.now(UTC) - moment).total_seconds()
 
 
 class Deferred(Exception):
@@ -55,12 +60,6 @@ class Action:
     namespace on. `name` and `metadata` are published in every mode, so they must never hold content.
     """
 
-    response: Any = None
-    usage: Any = None
-    _started: float | None = None
-    _open_children = 0
-    _last_word: Callable[[], None] | None = None
-
     def __init__(
         self,
         run: "RunEmitter",
@@ -83,6 +82,12 @@ class Action:
         self.request = request
         self.metadata = dict(metadata) if metadata else {}
         self.attempt = 0
+        self.response: Any = None
+        self.usage: Any = None
+        self._started: float | None = None
+        self._open_children = 0
+        self._last_word: Callable[[], None] | None = None
+        self._token: Token[Action | None] | None = None
         self.policy = run.emitter.policy
         """The policy in force, with the mode applied."""
 
@@ -106,7 +111,7 @@ class Action:
         """Begin the next attempt. `at` is for one that came to light only afterwards."""
         self.attempt += 1
         self._run.publish(self, at)
-        self._started = _clock(at)
+        self._started = perf_counter() if at is None else _clock_at(at)
         if self.parent is not None:
             self.parent._open_children += 1
 
@@ -128,7 +133,8 @@ class Action:
             # A cancellation reaches the root first, but the run lasts until its work has stopped.
             self._last_word = lambda: self._run.publish(self, None, perf_counter() - started, outcome, error)
             return
-        self._run.publish(self, at, max(_clock(at) - started, 0.0), outcome, error)
+        duration = perf_counter() - started if at is None else max(_clock_at(at) - started, 0.0)
+        self._run.publish(self, at, duration, outcome, error)
         if parent is not None:
             parent._open_children -= 1
             if not parent._open_children and (last_word := parent._last_word):
@@ -144,8 +150,11 @@ class Action:
         self.finish(error)
         # A task that was started in the block keeps this action alive, but need not keep its content.
         self.request = self.response = None
+        # The token leads back here, and a cycle would keep the whole run until a collection.
+        token, self._token = self._token, None
+        assert token is not None
         with suppress(ValueError):  # the garbage collector closes an abandoned coroutine in another context
-            current_action.reset(self._token)
+            current_action.reset(token)
 
 
 current_action: ContextVar[Action | None] = ContextVar("edrid.action", default=None)

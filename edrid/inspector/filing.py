@@ -25,8 +25,8 @@ class Payload(Struct, gc=False):
 
 def copy_payload(event: AgentAction) -> Payload:
     """Raises if JSON cannot hold the event, which could otherwise break every query that met it."""
-    encode((event.namespace, event.operation, event.name, event.model, event.provider))
-    encode((event.agent, event.run_id, event.conversation_id))
+    names = event.namespace, event.operation, event.name, event.model, event.provider
+    encode((names, event.agent, event.run_id, event.conversation_id))
     usage, metadata, error = decode(encode((event.usage, event.metadata, event.error)))
     request = None if event.request is None else Raw(encode(event.request))
     response = None if event.response_data is None else Raw(encode(event.response_data))

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
-from uuid import UUID, uuid4
+from uuid import UUID
 
-from edrid.audit import AgentAction
+from edrid.audit import AgentAction, new_id
 from edrid.inspector import filing
 from edrid.inspector.listing import matching, page
 from edrid.inspector.records import ChangeKind, StoreChange, StoreLimits, StoreStats
@@ -27,10 +27,11 @@ class InspectorStore:
         self.limits = limits or StoreLimits()
         self.clock = clock or partial(datetime.now, UTC)
         self._runs: dict[UUID, RunState] = {}
-        self._owners: dict[UUID, RunState] = {}
+        # The indexes go by `UUID.int`, as hashing a UUID is a call into Python.
+        self._owners: dict[int, RunState] = {}
         # Every run is in one of these, the longest untouched first.
-        self._finished: OrderedDict[UUID, RunState] = OrderedDict()
-        self._unfinished: OrderedDict[UUID, RunState] = OrderedDict()
+        self._finished: OrderedDict[int, RunState] = OrderedDict()
+        self._unfinished: OrderedDict[int, RunState] = OrderedDict()
         self._invalidations: list[StoreChange] = []
         self._bytes = self._attempts = self._events = 0
         self._evicted = self._trimmed = self._unfiled = 0
@@ -43,12 +44,12 @@ class InspectorStore:
         self._expire(now)
         root_id = action.root_action_id
         run = None if root_id is None else self._runs.get(root_id)
-        owner = self._owners.get(action.action_id)
+        owner = self._owners.get(action.action_id.int)
         if root_id is None or (owner is not None and owner is not run):
             self._unfiled += 1
             return self.drain_changes()
         if run is None:
-            run = self._runs[root_id] = RunState(root_id, uuid4(), created_at=now)
+            run = self._runs[root_id] = RunState(root_id, new_id(), created_at=now)
         state = None if owner is None else run.actions[action.action_id]
         if filing.is_known(run, state, action, payload.at) or self._is_outdated(state, action):
             return self.drain_changes()
@@ -56,12 +57,12 @@ class InspectorStore:
         self._apply(run, state, action, payload)
         run.updated_at = now
         run.revision += 1
-        if self._finished.pop(root_id, None) is None:
-            self._unfinished.pop(root_id, None)
+        if self._finished.pop(root_id.int, None) is None:
+            self._unfinished.pop(root_id.int, None)
         if not self._make_room(run):
             self._evict(run)
             return self.drain_changes()
-        (self._finished if run.completed else self._unfinished)[root_id] = run
+        (self._finished if run.completed else self._unfinished)[root_id.int] = run
         change = StoreChange(
             ChangeKind.UPDATED,
             root_id,
@@ -80,7 +81,7 @@ class InspectorStore:
 
     def owner(self, action_id: UUID) -> RunState | None:
         self._expire(self.clock())
-        return self._owners.get(action_id)
+        return self._owners.get(action_id.int)
 
     def runs(
         self, *, limit: int | None = None, offset: int | None = None, **filters: Any
@@ -144,7 +145,7 @@ class InspectorStore:
         self._bytes += run.bytes - before
         if action is None:
             action = filing.add_action(run, event)
-            self._owners[event.action_id] = run
+            self._owners[event.action_id.int] = run
         if payload.content_bytes > self.limits.max_bytes:  # no eviction could make room for it
             payload.request = payload.response_data = None
             self._mark_truncated(run, action)
@@ -211,7 +212,7 @@ class InspectorStore:
         run.event_ids.difference_update(attempt.event_ids)
 
     def _drop(self, run: RunState, action: ActionState) -> None:
-        del self._owners[action.action_id]
+        del self._owners[action.action_id.int]
         for attempt in action.attempts.values():
             self._release(run, attempt)
         run.bytes -= action.bytes
@@ -235,10 +236,10 @@ class InspectorStore:
     def _remove(self, run: RunState) -> None:
         root_id = run.root_action_id
         del self._runs[root_id]
-        self._finished.pop(root_id, None)
-        self._unfinished.pop(root_id, None)
+        self._finished.pop(root_id.int, None)
+        self._unfinished.pop(root_id.int, None)
         for action_id, action in run.actions.items():
-            del self._owners[action_id]
+            del self._owners[action_id.int]
             self._attempts -= len(action.attempts)
         self._events -= len(run.event_ids)
         self._bytes -= run.bytes

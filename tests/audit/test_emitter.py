@@ -1,4 +1,5 @@
 import asyncio
+import uuid
 from contextlib import nullcontext
 
 import msgspec
@@ -15,6 +16,7 @@ from edrid.audit import (
     NormalizationLimits,
     annotate,
     current_action,
+    new_id,
     next_attempt,
     record,
 )
@@ -104,3 +106,8 @@ def test_a_failure_to_publish_is_logged_and_goes_no_further():
     with capture_logs() as logs, run_with(lambda action: 1 / 0):
         pass
     assert [entry["event"] for entry in logs] == ["audit action lost"] * 2
+
+
+def test_ids_are_distinct_uuids_of_version_4():
+    ids = {new_id() for _ in range(1000)}
+    assert len(ids) == 1000 and {(each.version, each.variant) for each in ids} == {(4, uuid.RFC_4122)}
