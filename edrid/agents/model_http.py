@@ -20,7 +20,13 @@ def _proxy_for(scheme: str, host: str) -> str | None:
     return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
 
 
-_parse_url = lru_cache(maxsize=64)(httpx2.URL)
+# One request after another has the same headers.
+_parse_headers = lru_cache(maxsize=64)(httpx2.Headers)
+
+
+@lru_cache(maxsize=64)
+def _as_text(headers: tuple[tuple[bytes, bytes], ...]) -> list[tuple[str, str]]:
+    return httpx2.Headers(headers).multi_items()
 
 
 @contextmanager
@@ -72,8 +78,8 @@ class ModelHttp(httpx2.AsyncClient):
             return super().build_request(method, url, **options)
         return httpx2.Request(
             method,
-            _parse_url(url),
-            headers=[self._encodings, *options["headers"]],
+            url,
+            headers=_parse_headers((self._encodings, *options["headers"])),
             stream=httpx2.ByteStream(content),
             extensions={"timeout": httpx2.Timeout(options["timeout"]).as_dict()},
         )
@@ -84,7 +90,7 @@ class ModelHttp(httpx2.AsyncClient):
             answer = await (self._session or self._open()).request(
                 request.method,
                 str(url),
-                headers=request.headers.multi_items(),
+                headers=_as_text(tuple(request.headers.raw)),
                 data=await request.aread() or None,
                 proxy=_proxy_for(url.scheme, url.netloc.decode()),
                 timeout=aiohttp.ClientTimeout(sock_connect=timeouts["connect"], sock_read=timeouts["read"]),

@@ -50,8 +50,8 @@ class OpenAIClient(AsyncOpenAI):
 
     def post(self, path: str, *, cast_to: Any, **options: Any) -> Any:
         cast_to = _Completion if cast_to is ChatCompletion else cast_to
-        if not self.base_url.query:  # a whole URL is parsed once, and a path twice
-            path = f"{self.base_url}{path.lstrip('/')}"
+        if not (self.base_url.query or self.base_url.fragment):  # the SDK caches only a whole URL's parts
+            path = f"{str(self.base_url).rstrip('/')}/{path.lstrip('/')}"
         return super().post(path, cast_to=cast_to, **options)
 
     def with_options(self, **options: Any) -> Any:

@@ -6,12 +6,17 @@ import json
 
 import pytest
 from aiohttp import web
-from pydantic_ai import Agent, BinaryContent, ModelRequest, ModelResponse, TextPart, UserPromptPart
+from genai_prices import Usage, calc_price
+from genai_prices.data_snapshot import set_custom_snapshot
+from openai import AsyncOpenAI, BadRequestError
+from pydantic import BaseModel
+from pydantic_ai import Agent, BinaryContent, ModelRequest, ModelResponse, TextPart, Tool, UserPromptPart
 from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError, ModelTimeoutError
 from pydantic_ai.models import infer_model
 
 from edrid.agents import model_http
 from edrid.agents.models import Models
+from edrid.agents.prices import remember_missing_prices
 from edrid.config import ModelConfig
 
 COMPLETION = {
@@ -21,6 +26,12 @@ COMPLETION = {
     "object": "chat.completion",
     "choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "hello"}}],
 }
+LOOSE = COMPLETION | {"created": None, "service_tier": "novel"}
+
+
+class Folder(BaseModel):
+    name: str
+    inside: list["Folder"]
 
 
 @pytest.fixture
@@ -34,6 +45,8 @@ async def provider(monkeypatch):
             raise web.HTTPTemporaryRedirect("/zipped")
         if "silent" in request.path:
             await asyncio.sleep(30)
+        if "loose" in request.path:
+            return web.json_response(LOOSE)
         if "zipped" in request.path:
             headers = {"Content-Encoding": "gzip", "Set-Cookie": "a=b"}
             return web.Response(
@@ -72,18 +85,71 @@ async def test_a_provider_gets_the_same_request_as_from_the_librarys_client(prov
     def lookup(key: str, limit: int | None = None) -> str:
         """Look it up."""
 
+    def file(folders: list[Folder], note: str): ...
+
     models, (_, seen) = Models({}), provider
     history = [ModelRequest([UserPromptPart("é")]), ModelResponse([TextPart("before")])]
     prompt = ["look", BinaryContent(b"\x89PNG", media_type="image/png")]
-    for model in (models.get(name), infer_model(name)):
+    for model in (infer_model(name), models.get(name), models.get(name)):  # the last from memory
         agent = Agent(
-            model, tools=[lookup], instructions="Be brief.", model_settings={"extra_body": {"x": 1}}
+            model, tools=[lookup, file], instructions="Be brief.", model_settings={"extra_body": {"x": 1}}
         )
         with pytest.raises(ModelHTTPError, match="400"):
             await agent.run(prompt, message_history=history, conversation_id="c")
     await models.close()
-    (ours, our_body), (theirs, their_body) = seen
-    assert (ours.path, our_body, ours.headers["Authorization"]) == (theirs.path, their_body, "Bearer k")
+    theirs, *ours = [
+        (request.path, body, {"Connection": "keep-alive", **request.headers}) for request, body in seen
+    ]
+    assert ours == [theirs, theirs]
+
+
+async def test_a_schema_that_changes_between_requests_is_sent_as_it_now_is(provider):
+    async def rename(ctx, tool):
+        tool.parameters_json_schema["properties"]["key"]["description"] = ctx.prompt
+        return tool
+
+    def lookup(key: str) -> str: ...
+
+    models, (_, seen) = Models({}), provider
+    agent = Agent(models.get("openai-chat:gpt-4o"), tools=[Tool(lookup, prepare=rename)])
+    for prompt in "aba":
+        with pytest.raises(ModelHTTPError):
+            await agent.run(prompt)
+    await models.close()
+    sent = [body["tools"][0]["function"]["parameters"]["properties"]["key"] for _, body in seen]
+    assert [each["description"] for each in sent] == ["a", "b", "a"]
+
+
+async def test_an_answer_that_strays_from_the_sdks_types_is_still_read(provider):
+    assert await ask(f"{provider[0]}/loose") == "hello"
+
+
+@pytest.mark.parametrize("base", ["", "/", "/v1", "/v1/", "/v1?version=2", "/v1#part"])
+async def test_a_base_url_leads_where_it_does_with_the_sdks_own_client(provider, base):
+    url, seen = provider
+    with pytest.raises(ModelHTTPError):
+        await ask(url + base)
+    async with AsyncOpenAI(base_url=url + base) as client:
+        with pytest.raises(BadRequestError):
+            await client.chat.completions.create(model="m", messages=[])
+    assert seen[0][0].path_qs == seen[1][0].path_qs
+
+
+def test_remembered_prices_are_the_lists_own():
+    def price(model):
+        try:
+            return calc_price(Usage(input_tokens=1000), model, provider_id="openai").total_price
+        except LookupError as error:
+            return str(error)
+
+    models = ["gpt-4o", "local", "gpt-4o-mini"] * 2
+    expected = [price(model) for model in models]
+    remember_missing_prices()
+    try:
+        assert [price(model) for model in models] == expected
+    finally:
+        set_custom_snapshot(None)
+    assert expected[0] > expected[2] and "local" in expected[1]
 
 
 async def test_redirects_and_compression_work_and_cookies_are_not_kept(provider):
