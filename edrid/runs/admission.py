@@ -59,8 +59,8 @@ class Admission:
         if caller is not None and digest is not None and not key:
             caller.started[digest] += 1
             key = f"{caller.identity}/{digest}/{caller.started[digest]}"
-        if not key and not caller and self._scheduler.room <= self._unwritten:
-            raise self._overloaded()
+        if not key and not caller:
+            self.refuse_if_full()
         cause = causing_action_id()
         request = _Request(
             event, key, digest, earlier, caller.run if caller else None, str(cause) if cause else None
@@ -74,6 +74,11 @@ class Admission:
             return await self._database.write(write)
         finally:
             self._unwritten -= 1
+
+    def refuse_if_full(self) -> None:
+        """A quick look, for a request that cannot be a repeat. The transaction has the last word."""
+        if self._scheduler.room <= self._unwritten and not self._scheduler.draining:
+            raise self._overloaded()
 
     async def _insert(self, request: "_Request", tx: Transaction) -> Row:
         event, parent, owner = request.event, request.parent, request.event._caller

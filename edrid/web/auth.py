@@ -5,6 +5,7 @@ import hmac
 import ipaddress
 import time
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
@@ -22,6 +23,14 @@ _SET_A_KEY = "This daemon has no key, so it serves only this machine. Set EDRID_
 def is_loopback(host: str | None) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+@lru_cache
+def _names_this_machine(host_header: str) -> bool:
+    try:
+        return is_loopback(urlsplit(f"//{host_header}").hostname)
     except ValueError:
         return False
 
@@ -67,11 +76,7 @@ class Gatekeeper:
         headers = connection.headers
         if any(name == "forwarded" or name.startswith("x-forwarded-") for name in headers.keys()):  # noqa: SIM118
             raise Forbidden(f"The request came through a proxy. {_SET_A_KEY}", kind="proxied")
-        try:
-            host = urlsplit(f"//{headers.get('host', 'localhost')}").hostname
-        except ValueError:
-            host = None
-        if not is_loopback(host):
+        if not _names_this_machine(headers.get("host", "localhost")):
             raise Forbidden(f"The Host header is not a loopback name. {_SET_A_KEY}", kind="foreign-host")
         if "origin" in headers and not is_own_origin(connection) and not self._is_allowed(connection):
             raise _from_another_site()

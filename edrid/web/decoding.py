@@ -22,15 +22,18 @@ MOST_DEPTH = 64
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(f"The body is over {limit} bytes. Send less, or raise server.max_body_bytes.")
+
+
 async def read_body(request: Request, limit: int) -> bytes:
-    too_large = TooLarge(f"The body is over {limit} bytes. Send less, or raise server.max_body_bytes.")
     if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
+        raise _too_large(limit)
     chunks, size = [], 0
     try:
         async for chunk in request.stream():
             if (size := size + len(chunk)) > limit:
-                raise too_large
+                raise _too_large(limit)
             chunks.append(chunk)
     except ClientDisconnect:
         raise BadRequest("The connection closed before the body ended.") from None

@@ -9,7 +9,7 @@ from starlette.responses import Response as Reply
 from edrid.encoding import encode, public_fields
 from edrid.router import Caller
 from edrid.runs import GetRun, Run, RunEvent, StartRun
-from edrid.web.events import read_event
+from edrid.web.events import as_event, read_event
 from edrid.web.gateway import Gateway
 from edrid.web.operations import Endpoint, Operation, event_operation
 from edrid.web.replies import json_reply
@@ -35,9 +35,10 @@ _EVENTS = Operation(
 def run_endpoints(gateway: Gateway) -> list[Endpoint]:
     async def start(request: Request, caller: Caller) -> Reply:
         key = request.headers.get("idempotency-key")
-        event = await read_event(
-            gateway, request, StartRun, **({} if key is None else {"idempotency_key": key})
-        )
+        body = await gateway.read_body(request)
+        if key is None and b"idempotency_key" not in body:  # under a flood, what is refused must cost little
+            gateway.runs.admission.refuse_if_full()
+        event = as_event(request, body, StartRun, **({} if key is None else {"idempotency_key": key}))
         run = await gateway.request(event, caller)
         location = {"Location": f"/v1/runs/{run.id}"}
         if event.mode != "stream":

@@ -165,10 +165,13 @@ def test_past_capacity_runs_queue_and_then_get_429(own_desk):
     desk = own_desk(MAX_RUNNING="2", MAX_QUEUED="2")
     ids = [desk.begin("desk", call("hold", name="busy")) for _ in range(2)]
     desk.reached("busy", 2)
-    ids += [desk.begin("desk", call("hold", name="busy")) for _ in range(2)]
+    ids += [desk.begin("desk", call("hold", name="busy"), idempotency_key=key) for key in "ab"]
     assert [desk.get(f"/v1/runs/{each}")["status"] for each in ids] == ["running"] * 2 + ["queued"] * 2
     refused = desk.run("desk", "hi")
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+    again = {"prompt": call("hold", name="busy"), "mode": "background"}
+    for body, headers in ((again | {"idempotency_key": "a"}, {}), (again, {"Idempotency-Key": "a"})):
+        assert desk.client.post("/v1/agents/desk/runs", json=body, headers=headers).json()["id"] == ids[2]
     desk.release("busy")
     for each in ids:
         desk.until(each, "succeeded")
