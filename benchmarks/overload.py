@@ -1,6 +1,7 @@
 """The daemon at and past its limits: `python -m benchmarks.overload [flood|waiting|soak]`."""
 
 import asyncio
+import gc
 import itertools
 import os
 import resource
@@ -20,8 +21,8 @@ async def flood():
     async with bench() as b:
         await repeat(partial(b.run, "plain", LOOKUP), 200)
         started = time.perf_counter()
-        await repeat(partial(b.run, "plain", LOOKUP), 1000)
-        peak = 1000 / (time.perf_counter() - started)
+        await repeat(partial(b.run, "plain", LOOKUP), 2000)
+        peak = 2000 / (time.perf_counter() - started)
         succeeded, refusals, probes, tasks = [], [], [], set()
 
         async def run():
@@ -39,6 +40,7 @@ async def flood():
                 await asyncio.sleep(0.05)
 
         tasks.add(asyncio.create_task(probe()))
+        gc.disable()  # this process's own pauses would count as the daemon's
         started, offered, seconds = time.perf_counter(), 0, 30
         while (elapsed := time.perf_counter() - started) < seconds:
             for _ in range(int(elapsed * peak * 10) - offered):
@@ -46,6 +48,7 @@ async def flood():
                 task.add_done_callback(tasks.discard)
                 offered += 1
             await asyncio.sleep(0.005)
+        gc.enable()
         rate = sum(at > started + seconds / 2 for at in succeeded) / (seconds / 2)
         print(f"{peak:.0f} runs/s at best, {rate:.0f} with {offered / seconds:.0f} a second offered")
         for name, took in (("health and dashboard", probes), ("429", refusals)):
@@ -59,13 +62,14 @@ async def flood():
 
 
 async def waiting():
-    async with bench(MAX_RUNNING="5000") as b:
-        tasks = [asyncio.create_task(b.run("plain", "sleep 600")) for _ in range(5000)]
-        while (await (await b.http.get(b.daemon.env["OPENAI_BASE_URL"])).json())["requests"] < 5000:
-            await asyncio.sleep(1)
-        print(f"5,000 runs waiting for the model: {gauges(b.daemon)}")
-        for task in tasks:
-            task.cancel()
+    for mode in ("wait", "background"):
+        async with bench(MAX_RUNNING="5000") as b:
+            tasks = [asyncio.create_task(b.run("plain", "sleep 600", mode=mode)) for _ in range(5000)]
+            while (await (await b.http.get(b.daemon.env["OPENAI_BASE_URL"])).json())["requests"] < 5000:
+                await asyncio.sleep(1)
+            print(f"5,000 runs in `{mode}` mode, waiting for the model: {gauges(b.daemon)}")
+            for task in tasks:
+                task.cancel()
 
 
 async def soak():

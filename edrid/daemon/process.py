@@ -1,7 +1,6 @@
 """The daemon as a process: its loop, signals, limits and log."""
 
 import asyncio
-import gc
 import os
 import resource
 import signal
@@ -20,6 +19,7 @@ from edrid.config import Config
 from edrid.daemon import logs
 from edrid.daemon.daemon import Daemon
 from edrid.daemon.foresight import foresee
+from edrid.daemon.garbage import pace_collections
 from edrid.daemon.watchdog import notify
 from edrid.errors import ConfigError
 
@@ -94,9 +94,7 @@ async def _serve(config: Config) -> None:
         async with daemon.running():
             ready = True
             logs.route_structlog()
-            gc.freeze()  # what start-up made stays, so collections need not walk it
-            gc.set_threshold(20_000, 20, 20)
-            gc.enable()
+            pace_collections()
             log.info("edrid is serving", address=daemon.url, **daemon.summary(), version=version("edrid"))
             notify("READY=1")
             await stop.wait()

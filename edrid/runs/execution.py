@@ -17,12 +17,12 @@ log = structlog.get_logger()
 
 
 class Execution:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, winding_down: asyncio.Event) -> None:
         self.row: Row | None = None
         """The run as it was claimed."""
         self._services = services
         self._stopped: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._winding_down = asyncio.Event()
+        self._winding_down = winding_down
 
     def cancel(self) -> None:
         self._stop(CANCELLED)
@@ -30,10 +30,6 @@ class Execution:
     def suspend(self) -> None:
         """Stop now, and leave the run to go on later."""
         self._stop(None)
-
-    def wind_down(self) -> None:
-        """From now on start only tools that are safe to repeat."""
-        self._winding_down.set()
 
     def _stop(self, outcome: Outcome) -> None:
         if not self._stopped.done():
@@ -62,12 +58,19 @@ class Execution:
         if self._stopped.done():
             return self._stopped.result()
         work = asyncio.create_task(turn.play())
-        while not (work.done() or self._stopped.done()):
-            overdue = max(turn.deadline.left or 0, 0) + 0.1
-            await asyncio.wait([work, self._stopped], timeout=overdue, return_when=asyncio.FIRST_COMPLETED)
-            if turn.deadline.expired:
-                self._stop(turn.timed_out)
+        work.add_done_callback(lambda _: self.cancel())  # which counts only if it has no result
+        self._stop_if_overdue(turn)
+        try:
+            await self._stopped
+        finally:
+            self._alarm.cancel()
         if not work.done():
             work.cancel()
             await asyncio.wait([work], timeout=_PATIENCE_SECONDS)
         return work.result() if work.done() and not work.cancelled() else self._stopped.result()
+
+    def _stop_if_overdue(self, turn: Turn) -> None:
+        if turn.deadline.expired:
+            self._stop(turn.timed_out)
+        overdue = max(turn.deadline.left or 0, 0) + 0.1
+        self._alarm = asyncio.get_running_loop().call_later(overdue, self._stop_if_overdue, turn)

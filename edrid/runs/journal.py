@@ -84,8 +84,8 @@ class Journal(Gates):
         self._shown: set[str] = set()
         self._returned: dict[str, Returned] = {}
         self._resuming: Responded | None = None
-        self._running = 0
-        self._quiet = asyncio.Event()
+        self._running: set[asyncio.Future[None]] = set()
+        """Each is done when its call is."""
 
     def restore(self, entries: list[Entry], decisions: dict[str, tuple[str, Decision]]) -> None:
         """Pick up the step that an earlier execution left."""
@@ -175,8 +175,7 @@ class Journal(Gates):
         """Let the step's other calls finish first, as raising would cancel them and leave them in doubt."""
         await asyncio.sleep(0)
         while self._running:
-            self._quiet.clear()
-            await self._quiet.wait()
+            await asyncio.wait(self._running)
         raise Interrupted
 
     @nestable
@@ -225,7 +224,7 @@ class Journal(Gates):
             await self._interrupt()
         position = list(self._parts).index(call.id) if call.id in self._parts else call.id
         token = current_call.set(ToolCallSite(self._recorder.row, f"{self.run_id}/{self.step}/{position}"))
-        self._running += 1
+        self._running.add(ended := asyncio.get_running_loop().create_future())
         try:
             self._recorder.add(Started(call.id, call.args))
             await self._recorder.secured()
@@ -235,8 +234,8 @@ class Journal(Gates):
             raise
         finally:
             current_call.reset(token)
-            self._running -= 1
-            self._quiet.set()
+            self._running.remove(ended)
+            ended.set_result(None)
 
     async def wrap_output_process(
         self,

@@ -113,6 +113,7 @@ class Runs(Manager):
                 if self.watchers.closed:
                     message = f"The daemon is shutting down. The run {run_id} goes on after a restart."
                     raise Unavailable(message, kind="shutting-down")
+                del row  # thousands may wait
                 with clocks_stopped() if held else nullcontext():
                     await watch.changed()
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextvars import Context
 from functools import partial
 
 from msgspec.structs import replace
@@ -52,7 +53,8 @@ class Recorder:
     def save(self) -> None:
         """Start writing what has been added."""
         if self._pending.entries and (self._writing is None or self._succeeded(self._writing)):
-            self._writing = asyncio.create_task(self._write())
+            # The run's context leads back here, and a cycle would keep the whole run until a collection.
+            self._writing = asyncio.create_task(self._write(), context=Context())
             self._writing.add_done_callback(self._succeeded)
 
     async def saved(self) -> None:

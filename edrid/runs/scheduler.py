@@ -51,7 +51,8 @@ class Scheduler:
         self._ready: deque[Ticket] = deque()
         self._executions: dict[asyncio.Task[None], Execution] = {}
         self._by_run: dict[str, Execution] = {}
-        self._winding_down = False
+        self._winding_down = asyncio.Event()
+        """From then on, runs start only tools that are safe to repeat."""
         self._last_tries = crashes.LastTries()
         services.store.offer = self.offer
         services.database.listeners.append(self._hear)
@@ -116,16 +117,15 @@ class Scheduler:
         """Start no more runs, and return once none is in flight."""
         self.draining = True
         await self._settle(wind_down_after)
-        self._winding_down = True
+        self._winding_down.set()
         if self._executions:
             log.info("only idempotent tools start from now on", runs=len(self._executions))
-        for execution in self._executions.values():
-            execution.wind_down()
         await self._settle(math.inf)
 
     async def suspend(self) -> None:
         """Stop the runs in flight, and leave them for the next daemon."""
-        self.draining = self._winding_down = True
+        self.draining = True
+        self._winding_down.set()
         for execution in self._executions.values():
             execution.suspend()
         await self._settle(4)
@@ -149,7 +149,7 @@ class Scheduler:
         if not ticket.depth:
             self._ready.append(ticket)
             self._fill_slots()
-        elif not self._winding_down:
+        elif not self._winding_down.is_set():
             self._launch(ticket)
 
     def _fill_slots(self) -> None:
@@ -163,9 +163,7 @@ class Scheduler:
 
     def _launch(self, ticket: Ticket, row: Row | None = None, opening: Opening | None = None) -> None:
         """With `row`, the run is claimed already."""
-        execution = Execution(self._services)
-        if self._winding_down:
-            execution.wind_down()
+        execution = Execution(self._services, self._winding_down)
         if row is not None:
             self._by_run[ticket.id] = execution
 
@@ -194,7 +192,7 @@ class Scheduler:
         run_id = ticket.id
 
         async def claim(tx: Transaction) -> Row | None:
-            if self._winding_down:
+            if self._winding_down.is_set():
                 return None
             tx.after_commit.append(partial(self._tried, ticket))
             if claimed := await store.claim(tx, run_id):

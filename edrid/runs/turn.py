@@ -93,7 +93,8 @@ class Turn:
         try:
             async with self.deadline:
                 return await self._converse()
-        except Interrupted:
+        except Interrupted as interrupted:
+            interrupted.__traceback__ = None
             return self._journal.questions or None
         except (LostRun, GeneratorExit):
             raise
@@ -101,6 +102,8 @@ class Turn:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError from None
             return self.timed_out if self.deadline.expired else self._failed(error)
+        finally:
+            self._journal.failures.clear()  # a traceback holds the whole run, in a cycle
 
     async def last_progress(self, outcome: Outcome) -> Progress:
         """What is left to write. A run that ends early keeps what was said, a stream's first words too."""

@@ -30,16 +30,18 @@ class Watch:
     def __init__(self, topics: tuple[str, ...]) -> None:
         self.topics = topics
         self._changed: set[str] = set()
-        self._woken = asyncio.Event()
+        self._woken: asyncio.Future[None] | None = None
 
     def wake(self, topic: str) -> None:
         self._changed.add(topic)
-        self._woken.set()
+        if self._woken is not None and not self._woken.done():
+            self._woken.set_result(None)
 
     async def changed(self) -> set[str]:
         """Wait for a change since the last call, and say what changed."""
-        await self._woken.wait()
-        self._woken.clear()
+        if not self._changed:
+            self._woken = asyncio.get_running_loop().create_future()
+            await self._woken
         changed, self._changed = self._changed, set()
         return changed
 

@@ -51,7 +51,8 @@ async def _copy(source: Sql, jobs: Jobs, tx: Transaction) -> dict[str, int]:
             raise mistake("server.database", problem)
     for table in KEYS:
         async for rows in _pages(source, table):
-            await tx.session.copy_records_to_table(table, columns=rows[0].keys(), records=map(tuple, rows))
+            records = [tuple(row.values()) for row in rows]
+            await tx.session.copy_records_to_table(table, columns=list(rows[0]), records=records)
     counts = {table: await _compare(source, tx, table) for table in KEYS}
     await _queue_unfinished(jobs, tx)
     return counts

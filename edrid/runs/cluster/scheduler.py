@@ -110,7 +110,7 @@ class ClusterScheduler(Scheduler):
         await self._stirred.wait()
         self._stirred.clear()
         try:
-            if True in self._worth_a_look and not self._winding_down:
+            if True in self._worth_a_look and not self._winding_down.is_set():
                 await self._take(True, _BATCH)
             free = self._server.max_running - self._slots_taken
             if False in self._worth_a_look and free > 0 and not self.draining:
@@ -125,7 +125,7 @@ class ClusterScheduler(Scheduler):
         entrypoints = [name for name, is_child in self._entrypoints.items() if is_child == children]
         jobs = await self._jobs.take(entrypoints, most)
         tickets = [msgspec.json.decode(job.payload or b"", type=Ticket)._replace(job=job.id) for job in jobs]
-        if self._winding_down if children else self.draining:
+        if self._winding_down.is_set() if children else self.draining:
             await self._give_back(tickets)
             return False
         self._offers.update(tickets)

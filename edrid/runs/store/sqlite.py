@@ -8,6 +8,7 @@ import asyncio
 import fcntl
 import os
 import sqlite3
+import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -42,6 +43,15 @@ def _translate(statement: str) -> str:
     return statement.replace("$", "?").replace("BYTEA", "BLOB")
 
 
+def _rows(connection: sqlite3.Connection, statement: str, arguments: Sequence[Any]) -> list[Row]:
+    """As dicts, which share their keys. A `sqlite3.Row` of a run takes four times the memory."""
+    cursor = connection.execute(_translate(statement), arguments)
+    if rows := cursor.fetchall():
+        names = [sys.intern(column[0]) for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in rows]
+    return []
+
+
 def _unavailable(error: sqlite3.Error) -> Unavailable:
     reason = "is full" if error.sqlite_errorcode == sqlite3.SQLITE_FULL else "cannot be written or read"
     return Unavailable(
@@ -63,7 +73,7 @@ class _Transaction(Transaction):
         self._connection = connection
 
     async def all(self, statement: str, *arguments: Any) -> Sequence[Row]:
-        return self._connection.execute(_translate(statement), arguments).fetchall()
+        return _rows(self._connection, statement, arguments)
 
     async def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connection.executemany(_translate(statement), rows)
@@ -118,18 +128,17 @@ class Sqlite(Database):
         path.touch(mode=0o600)  # SQLite gives its other files the same mode
         self._writer, self._reader = (
             stack.enter_context(
-                closing(sqlite3.connect(path, 0.1, isolation_level=None, check_same_thread=False))
+                closing(sqlite3.connect(path, timeout=0.1, isolation_level=None, check_same_thread=False))
             )
             for _ in range(2)
         )
-        self._writer.row_factory = self._reader.row_factory = sqlite3.Row
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON", "temp_store=MEMORY"):
             self._writer.execute(f"PRAGMA {pragma}")
         self._writer.execute(f"PRAGMA journal_size_limit={16 * 2**20}")
 
     async def all(self, statement: str, *arguments: Any) -> Sequence[Row]:
         try:
-            return self._reader.execute(_translate(statement), arguments).fetchall()
+            return _rows(self._reader, statement, arguments)
         except sqlite3.OperationalError as error:
             raise _unavailable(error) from error
 

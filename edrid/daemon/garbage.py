@@ -1,0 +1,23 @@
+"""When the cycle collector runs.
+
+A run's objects go by reference count when it ends. At a fixed pace the collector would walk those of the runs
+in flight again and again, and find nothing. So it waits for more new objects than the live tasks explain.
+"""
+
+import asyncio
+import gc
+
+_SPARE_OBJECTS = 50_000
+_OBJECTS_A_TASK = 300
+
+
+def pace_collections() -> None:
+    """Call it on the loop, after start-up. What that made stays, so collections need not walk it."""
+    gc.freeze()
+    _follow_the_load()
+    gc.enable()
+
+
+def _follow_the_load() -> None:
+    gc.set_threshold(_SPARE_OBJECTS + _OBJECTS_A_TASK * len(asyncio.all_tasks()), 2, 2)
+    asyncio.get_running_loop().call_later(1, _follow_the_load)
