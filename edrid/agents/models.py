@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any, cast, get_type_hints
-from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_ai.exceptions import UserError
@@ -15,6 +14,7 @@ from pydantic_ai.settings import ModelSettings
 
 from edrid.agents.tool_schemas import remembering_schemas
 from edrid.config import ModelConfig, blamed_on, load_object, mistake, suggest
+from edrid.urls import is_http_url
 
 _OPENAI = ("openai", "openai-chat", "openai-responses")
 
@@ -81,8 +81,11 @@ class Models:
     def _provider(self, name: str, config: ModelConfig, key: str) -> Provider[Any]:
         options: dict[str, Any] = {}
         if config.base_url is not None:
-            if not _is_url(config.base_url):
-                raise mistake(f"{key}.base_url", "write a whole URL, such as 'http://127.0.0.1:11434/v1'.")
+            if not is_http_url(config.base_url):
+                raise mistake(
+                    f"{key}.base_url",
+                    "write a whole URL without spaces, such as 'http://127.0.0.1:11434/v1'.",
+                )
             # Left unset, the provider would send its key from the environment to this other server.
             options = {"base_url": config.base_url, "api_key": "unset"}
         if config.api_key:
@@ -119,14 +122,6 @@ class Models:
         return OpenAIProvider(
             openai_client=OpenAIClient(api_key=plain.api_key, base_url=plain.base_url, http_client=http)
         )
-
-
-def _is_url(text: str) -> bool:
-    try:
-        parts = urlsplit(text)
-        return bool(re.fullmatch(r"https?://\S+", text) and parts.hostname and parts.port != 0)
-    except ValueError:
-        return False
 
 
 def _load(reference: str, key: str) -> Model:

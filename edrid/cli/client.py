@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from edrid.cli.exits import Exit, Failure
+from edrid.urls import is_http_url
 
 DEFAULT_URL = "http://127.0.0.1:8420"
 SILENCE_SECONDS = 60.0
@@ -138,14 +139,8 @@ def segment(name: str) -> str:
 
 
 def _address(url: str) -> SplitResult:
-    with suppress(ValueError):
+    if is_http_url(url) and url.isascii():
         parts = urlsplit(url)
-        if (
-            _UNBROKEN_ASCII.fullmatch(url)
-            and parts.scheme in ("http", "https")
-            and (parts.hostname or "").encode("idna")
-            and parts.port != 0
-            and not (parts.query or parts.fragment or "@" in parts.netloc)
-        ):
+        if not (parts.query or parts.fragment or "@" in parts.netloc):
             return parts
     raise Failure(Exit.USAGE, "usage", f"EDRID_URL or --url must be an address such as {DEFAULT_URL}.")

@@ -10,13 +10,13 @@ import re
 import time
 from dataclasses import dataclass
 from typing import Self
-from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 import aiohttp
 import structlog
 
 from edrid.config import WebhookConfig, mistake
+from edrid.urls import is_http_url
 
 LONGEST_RETRY_AFTER = 3600
 _PREFIX = "whsec_"
@@ -37,7 +37,11 @@ class Failure:
 class Endpoint:
     def __init__(self, name: str, config: WebhookConfig) -> None:
         key = f"webhooks.{name}"
-        self._url = _checked_url(config.url, f"{key}.url")
+        if not is_http_url(config.url):
+            raise mistake(
+                f"{key}.url", "write a whole URL without spaces, such as 'https://ops.example/hook'."
+            )
+        self._url = config.url
         self._key = _signing_key(config.secret, f"{key}.secret")
         if not config.events:
             raise mistake(f"{key}.events", "name at least one event, or remove the webhook.")
@@ -77,17 +81,6 @@ class Endpoint:
             return None
         retry_after = min(int(wanted), LONGEST_RETRY_AFTER) if re.fullmatch("[0-9]{1,9}", wanted) else 0
         return Failure(f"HTTP {status}", retry_after, is_final=status == 410)
-
-
-def _checked_url(url: str, key: str) -> str:
-    try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or not url.isprintable() or " " in url:
-        raise mistake(key, "write a whole URL without spaces, such as 'https://ops.example/hook'.")
-    return url
 
 
 def _signing_key(secret: str, key: str) -> bytes:

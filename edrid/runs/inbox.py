@@ -80,9 +80,7 @@ class Inbox(Manager):
             settled = False
             with suppress(Unavailable):  # then they are withdrawn as after a crash
                 await opening
-                await self._database.write(
-                    lambda tx: self._approvals.withdraw(tx, "run = $1 AND holder = $2", event.run_id, holder)
-                )
+                await self._database.write(lambda tx: self._approvals.withdraw_held(tx, event.run_id, holder))
                 settled = True
             self._runs.leases.end(lease, settled=settled)
 

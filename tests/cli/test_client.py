@@ -180,7 +180,7 @@ def test_client_commands_import_nothing_heavy(desk):
     )
     modules = output.splitlines()[-1].split()
     assert output.count("echo 1: hi") == 2 and "websockets" in modules
-    assert {name.split(".")[1] for name in modules if name.startswith("edrid.")} == {"cli", "errors"}
+    assert {name.split(".")[1] for name in modules if name.startswith("edrid.")} == {"cli", "errors", "urls"}
     assert not {"pydantic", "pydantic_ai", "msgspec", "starlette", "structlog", "httpx2"} & set(modules)
 
 

@@ -14,6 +14,7 @@ from mcp.types import INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_REQUIRED_CLIENT_
 
 from edrid.agents.mcp.transport import MAX_MESSAGE_BYTES, NoAnswer, NotTaken, first_leaf
 from edrid.config import McpConfig, mistake
+from edrid.urls import is_http_url
 
 T = TypeVar("T")
 
@@ -39,7 +40,10 @@ class Remote:
         self._url = config.url or ""
         self._headers = config.headers
         if not is_http_url(self._url):
-            raise mistake(f"mcp.{name}.url", 'give a whole HTTP address, such as "https://host.example/mcp".')
+            raise mistake(
+                f"mcp.{name}.url",
+                'give a whole HTTP address without spaces, such as "https://host.example/mcp".',
+            )
         for header, value in self._headers.items():
             if not ((text := header + value).isascii() and text.isprintable() and value == value.strip()):
                 raise mistake(
@@ -94,14 +98,6 @@ def explain(error: BaseException, response: httpx2.Response | None) -> NoAnswer 
     is_json = response.headers.get("content-type", "").startswith("application/json")
     is_answer = is_json and isinstance(error, MCPError) and error.code in ANSWERS_SENT_AS_4XX
     return None if response.is_success or is_answer else NotTaken(reason)
-
-
-def is_http_url(text: str) -> bool:
-    try:
-        url = httpx2.URL(text)
-    except httpx2.InvalidURL:
-        return False
-    return url.scheme in ("http", "https") and bool(url.host) and (url.port or 0) < 2**16
 
 
 async def _before_request(request: httpx2.Request) -> None:

@@ -122,4 +122,4 @@ class ClusterLeases(Leases):
             await self._store.recover(tx, row, blame)
 
     async def _withdraw(self, lease: Lease, tx: Transaction) -> None:
-        await self._store.approvals.withdraw(tx, "run = $1 AND holder = $2", lease.run_id, lease.holder)
+        await self._store.approvals.withdraw_held(tx, lease.run_id, lease.holder)

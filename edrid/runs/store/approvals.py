@@ -81,6 +81,10 @@ class ApprovalStore:
             tx.signal("status", row["holder"])
         return approval
 
+    async def withdraw_held(self, tx: Transaction, run_id: str, holder: str | None) -> None:
+        """Those that one wait in memory has opened."""
+        await self.withdraw(tx, "run = $1 AND holder = $2", run_id, holder)
+
     async def withdraw(self, tx: Transaction, condition: str, *arguments: Any) -> None:
         for row in await tx.all(
             f"SELECT * FROM approvals WHERE {condition} AND status || '' = 'pending'", *arguments
