@@ -2,9 +2,14 @@
 
 import asyncio
 from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 _SIZE = 32
 _TURNS_APART = 64
+_TOO_MANY_TO_CACHE = 256
+"""So many runs in flight are waiting for something slow. Holding back others would only make them late."""
+_TURNS_APART_THEN = 16
 
 
 class Cohorts:
@@ -16,17 +21,24 @@ class Cohorts:
     def __init__(self) -> None:
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._releasing: asyncio.Task[None] | None = None
+        self._in_flight = 0
 
-    async def join(self) -> None:
+    @asynccontextmanager
+    async def joined(self) -> AsyncIterator[None]:
         self._waiting.append(released := asyncio.get_running_loop().create_future())
         self._releasing = self._releasing or asyncio.create_task(self._release())
         await released
+        self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
 
     async def _release(self) -> None:
         while self._waiting:
             for _ in range(min(_SIZE, len(self._waiting))):
                 if not (released := self._waiting.popleft()).done():
                     released.set_result(None)
-            for _ in range(_TURNS_APART):
+            for _ in range(_TURNS_APART if self._in_flight < _TOO_MANY_TO_CACHE else _TURNS_APART_THEN):
                 await asyncio.sleep(0)
         self._releasing = None

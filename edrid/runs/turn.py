@@ -1,7 +1,7 @@
 """Runs an agent from what the journal holds, and turns whatever happens into an outcome."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from decimal import Decimal
 from typing import Any, Self
 from uuid import UUID
@@ -88,10 +88,9 @@ class Turn:
         current_event.set(
             StartRun(_id=UUID(row["id"]), _caller=caller, agent=row["agent"], prompt=accepted.prompt)
         )
-        if not row["depth"]:  # a child is part of a run in flight
-            await self._cohorts.join()
         try:
-            async with self.deadline:
+            # A child is part of a run in flight.
+            async with nullcontext() if row["depth"] else self._cohorts.joined(), self.deadline:
                 return await self._converse()
         except Interrupted as interrupted:
             interrupted.__traceback__ = None
