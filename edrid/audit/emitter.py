@@ -44,7 +44,10 @@ def contained(observe: Callable[P, None]) -> Callable[P, None]:
 
 
 def _label(text: str | None) -> str | None:
-    return None if text is None else str(text)[:_MAX_LABEL].encode("utf-8", "replace").decode()
+    if text is None:
+        return None
+    label = str(text)[:_MAX_LABEL]
+    return label if label.isascii() else label.encode("utf-8", "replace").decode()
 
 
 @dataclass(frozen=True, slots=True)
