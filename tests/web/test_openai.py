@@ -295,7 +295,7 @@ async def test_a_retry_joins_its_run_even_after_a_restart(daemon, client, stream
     assert seen.effects == ["lookup"]
 
 
-async def test_a_first_attempt_that_its_retry_overtook_joins_that_run(client, monkeypatch):
+async def test_a_dropped_first_attempt_that_its_retry_overtook_harms_nothing(daemon, client, monkeypatch):
     accept, overtaken, arrived = Admission.accept, asyncio.Event(), asyncio.Event()
 
     async def first_is_slow(self, event):
@@ -305,17 +305,19 @@ async def test_a_first_attempt_that_its_retry_overtook_joins_that_run(client, mo
         return await accept(self, event)
 
     monkeypatch.setattr(Admission, "accept", first_is_slow)
-    first = asyncio.create_task(ask(client, "lookup"))
+    first = asyncio.create_task(ask(client, "hold"))
     await arrived.wait()
-    answer = await ask(client, "lookup", **RETRY)
+    first.cancel()
+    retry = asyncio.create_task(ask(client, "hold", **RETRY))
+    await seen.holding.wait()
     overtaken.set()
-    assert await first == answer and seen.effects == ["lookup"]
-    await ask(client, "lookup")
-    assert seen.effects == ["lookup", "lookup"]
+    await until(daemon, "cancelled")
+    seen.release.set()
+    assert (await retry).endswith("done: released")
 
 
 async def test_a_retry_finds_its_run_by_index(daemon):
-    plan = await daemon._daemon.runs.database.all(f"EXPLAIN QUERY PLAN {LATEST_WITH_KEY_BETWEEN}", *"abcd")
+    plan = await daemon._daemon.runs.database.all(f"EXPLAIN QUERY PLAN {LATEST_WITH_KEY_BETWEEN}", *"abc")
     assert ["runs_by_key" in step["detail"] for step in plan] == [True]
 
 

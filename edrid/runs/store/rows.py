@@ -23,8 +23,8 @@ FAMILY = """
 """Put before a statement, it names the runs that match a condition and all their descendants."""
 
 LATEST_WITH_KEY_BETWEEN = """
-    SELECT * FROM runs WHERE idempotency_key BETWEEN $1 AND $2 AND idempotency_key LIKE $3
-    AND owner || '' = $4 ORDER BY idempotency_key DESC LIMIT 1
+    SELECT * FROM runs WHERE idempotency_key BETWEEN $1 AND $2 AND owner || '' = $3
+    ORDER BY idempotency_key DESC LIMIT 1
 """
 """`|| ''` keeps the planner off the owner's index, by which it would read all of that key's runs."""
 

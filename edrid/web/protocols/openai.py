@@ -95,8 +95,7 @@ class _OpenAi:
                 prompt=prompt,
                 user_id=chat.user or None,
                 metadata=chat.metadata,
-                idempotency_key=attempt.key,
-                _prelude=attempt.find_run,
+                **attempt,
             )
         visit.headers |= _DO_NOT_RETRY
         if chat.stream:

@@ -18,26 +18,6 @@ RETRY_SECONDS = 15 * 60
 """How long after a run's end a retry still joins it. The official client waits ten minutes for an answer."""
 
 _MOST_REFUSALS = 16384
-_RETRY_MARK = "r"
-
-
-class Attempt:
-    """One request. Its `key` is its body's digest, when it arrived, and a mark if it is a retry."""
-
-    def __init__(self, owner: str, digest: str, *, is_retry: bool, refused_at: float = 0) -> None:
-        self.key = f"{digest}{time.time_ns():020}{_RETRY_MARK if is_retry else ''}"
-        self._owner = owner
-        self._digest = digest
-        self._is_retry = is_retry
-        self._refused_at = refused_at
-
-    async def find_run(self, tx: Transaction) -> Row | None:
-        """The run that another attempt has started, on any node. A retry may overtake its first attempt."""
-        await tx.lock(self._digest)
-        low, pattern = (self._digest + "0" * 20, "%") if self._is_retry else (self.key, f"%{_RETRY_MARK}")
-        row = await tx.one(LATEST_WITH_KEY_BETWEEN, low, self._digest + "9" * 20, pattern, self._owner)
-        since = max(time.time() - RETRY_SECONDS, self._refused_at)
-        return row if row and (row["finished_at"] is None or row["finished_at"] > since) else None
 
 
 class Retries:
@@ -46,11 +26,17 @@ class Retries:
         """By key and body: when a first attempt was turned away. A run that had ended is not its retry's."""
 
     @contextmanager
-    def attempt(self, body: dict[str, Any], caller: Caller, *, is_retry: bool) -> Iterator[Attempt]:
-        """Start the run inside the block."""
-        request = caller.name, hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()
+    def attempt(self, body: dict[str, Any], caller: Caller, *, is_retry: bool) -> Iterator[dict[str, Any]]:
+        """Start the run inside the block, with these fields."""
+        digest = hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()
+        request = caller.name, digest
+
+        async def find_earlier(tx: Transaction) -> Row | None:
+            await tx.lock(digest)  # or a retry would miss a run that is still being accepted
+            return await self._joinable(tx, *request) if is_retry else None
+
         try:
-            yield Attempt(*request, is_retry=is_retry, refused_at=self._refused_at.get(request, 0))
+            yield {"idempotency_key": f"{digest}{time.time_ns():020}", "_prelude": find_earlier}
         except (Overloaded, Unavailable):
             if not is_retry:
                 self._refused_at[request] = time.time()
@@ -58,3 +44,8 @@ class Retries:
                 if len(self._refused_at) > _MOST_REFUSALS:
                     self._refused_at.popitem(last=False)
             raise
+
+    async def _joinable(self, tx: Transaction, owner: str, digest: str) -> Row | None:
+        row = await tx.one(LATEST_WITH_KEY_BETWEEN, digest + "0" * 20, digest + "9" * 20, owner)
+        since = max(time.time() - RETRY_SECONDS, self._refused_at.get((owner, digest), 0))
+        return row if row and (row["finished_at"] is None or row["finished_at"] > since) else None
