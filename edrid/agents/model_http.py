@@ -21,7 +21,11 @@ def _proxy_for(scheme: str, host: str) -> str | None:
 
 
 # One request after another has the same headers.
-_parse_headers = lru_cache(maxsize=64)(httpx2.Headers)
+@lru_cache(maxsize=64)
+def _parse_headers(headers: tuple[tuple[str, str], ...], encodings: str) -> httpx2.Headers:
+    parsed = httpx2.Headers(headers)
+    parsed.setdefault("Accept-Encoding", encodings)
+    return parsed
 
 
 @lru_cache(maxsize=64)
@@ -59,7 +63,7 @@ class ModelHttp(httpx2.AsyncClient):
 
     def __init__(self) -> None:
         super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False)
-        self._encodings = "Accept-Encoding", self.headers["Accept-Encoding"]
+        self._encodings = self.headers["Accept-Encoding"]
         self._session: aiohttp.ClientSession | None = None
 
     def _open(self) -> aiohttp.ClientSession:
@@ -79,7 +83,7 @@ class ModelHttp(httpx2.AsyncClient):
         return httpx2.Request(
             method,
             url,
-            headers=_parse_headers((self._encodings, *options["headers"])),
+            headers=_parse_headers(tuple(options["headers"]), self._encodings),
             stream=httpx2.ByteStream(content),
             extensions={"timeout": httpx2.Timeout(options["timeout"]).as_dict()},
         )

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 import structlog
 import uvloop
 
-from edrid.agents.prices import remember_missing_prices
 from edrid.config import Config
 from edrid.daemon import logs
 from edrid.daemon.daemon import Daemon
@@ -76,7 +75,6 @@ def check(config: Config) -> Daemon:
 async def _serve(config: Config) -> None:
     loop, main, stop = asyncio.get_running_loop(), asyncio.current_task(), asyncio.Event()
     assert main is not None
-    remember_missing_prices()
     daemon = Daemon(config)
     logs.route_structlog()
     ready = False

@@ -6,8 +6,6 @@ import json
 
 import pytest
 from aiohttp import web
-from genai_prices import Usage, calc_price
-from genai_prices.data_snapshot import set_custom_snapshot
 from openai import AsyncOpenAI, BadRequestError
 from pydantic import BaseModel
 from pydantic_ai import Agent, BinaryContent, ModelRequest, ModelResponse, TextPart, Tool, UserPromptPart
@@ -16,7 +14,6 @@ from pydantic_ai.models import infer_model
 
 from edrid.agents import model_http
 from edrid.agents.models import Models
-from edrid.agents.prices import remember_missing_prices
 from edrid.config import ModelConfig
 
 COMPLETION = {
@@ -135,21 +132,10 @@ async def test_a_base_url_leads_where_it_does_with_the_sdks_own_client(provider,
     assert seen[0][0].path_qs == seen[1][0].path_qs
 
 
-def test_remembered_prices_are_the_lists_own():
-    def price(model):
-        try:
-            return calc_price(Usage(input_tokens=1000), model, provider_id="openai").total_price
-        except LookupError as error:
-            return str(error)
-
-    models = ["gpt-4o", "local", "gpt-4o-mini"] * 2
-    expected = [price(model) for model in models]
-    remember_missing_prices()
-    try:
-        assert [price(model) for model in models] == expected
-    finally:
-        set_custom_snapshot(None)
-    assert expected[0] > expected[2] and "local" in expected[1]
+async def test_a_header_in_the_settings_replaces_the_default(provider):
+    url, seen = provider
+    await ask(f"{url}/zipped", extra_headers={"accept-encoding": "gzip"})
+    assert seen[0][0].headers.getall("Accept-Encoding") == ["gzip"]
 
 
 async def test_redirects_and_compression_work_and_cookies_are_not_kept(provider):

@@ -15,11 +15,11 @@ from tests.support.inprocess import served
 CONFIG = """
 [agents.shop]
 model = "openai-chat:scripted"
-tools = ["litter:lookup", "litter:pay", "litter:fail", "litter:litter"]
+tools = ["litter:lookup", "litter:pay", "litter:fail", "litter:litter", "litter:pace"]
 confirm = ["pay"]
 """
 APP = """
-import gc, weakref
+import asyncio, gc, weakref
 
 async def lookup(): return "found"
 async def pay(): return "paid"
@@ -28,6 +28,17 @@ async def fail(): raise ValueError
 class Knot:
     def __init__(self):
         self.itself = self
+
+async def pace(tasks: int):
+    before = gc.get_threshold()[0]
+    waiting = [asyncio.create_task(asyncio.sleep(60)) for _ in range(tasks)]
+    while gc.get_threshold()[0] < before * 2:
+        await asyncio.sleep(0.05)
+    for task in waiting:
+        task.cancel()
+    while gc.get_threshold()[0] > before * 2:
+        await asyncio.sleep(0.05)
+    return "followed"
 
 async def litter():
     first = weakref.ref(Knot())
@@ -63,7 +74,8 @@ async def test_a_run_that_stops_leaves_nothing_for_the_collector(tmp_path, llm, 
     assert not types & {Journal, RunContext, Action}
 
 
-def test_an_applications_cycles_are_still_collected(tmp_path, llm):
+def test_collections_follow_the_load_and_still_take_an_applications_cycles(tmp_path, llm):
     with Daemon(write_project(tmp_path, CONFIG, litter=APP), llm=llm) as daemon:
+        assert daemon.run("shop", call("pace", tasks=1000)).json()["output"] == "done: followed"
         output = daemon.run("shop", call("litter")).json()["output"]
     assert int(output.removeprefix("done: ")) < 100_000
