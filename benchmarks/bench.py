@@ -89,11 +89,12 @@ class Bench:
 
 
 @asynccontextmanager
-async def bench(**env):
+async def bench(text=CONFIG, **env):
     """app.py on new state, with the audit on `metadata` and otherwise the defaults."""
     with tempfile.TemporaryDirectory() as folder, scripted_model() as llm:
-        shutil.copy(ROOT / "benchmarks/app.py", folder)
-        (config := Path(folder, "config.toml")).write_text(CONFIG)
+        for module in ("app.py", "peers/edrid/agents.py"):
+            shutil.copy(ROOT / "benchmarks" / module, folder)
+        (config := Path(folder, "config.toml")).write_text(text)
         with Daemon(config, llm=llm, env={"EDRI_PYDANTIC_AI_AUDIT": "metadata", **env}) as daemon:
             options = {"timeout": aiohttp.ClientTimeout(), "connector": aiohttp.TCPConnector(limit=0)}
             async with aiohttp.ClientSession(**options) as http:

@@ -61,7 +61,7 @@ async def paused(b):
     print(f"from a decision to its tool's result: {await median_ms(resume):.1f} ms")
     await repeat(pause, 500)
     print(f"at first: {await footprint()}")
-    for _ in range(3):  # any runs, paused or not, first fill the heap with garbage up to a full collection
+    for _ in range(3):
         await repeat(pause, 10_000)
         print(f"10,000 more runs paused: {await footprint()}", flush=True)
 

@@ -6,7 +6,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -93,20 +94,26 @@ async def memory() -> None:
 
 
 async def rates() -> None:
-    for label, limits, stream, fill in [
-        ("room to spare", StoreLimits(10**6, 10**6, 32, 2**30), actions(), 0),
-        ("full store", None, actions(), 5000),
-        ("full store, limits x10", TEN_TIMES, actions(), 30_000),
-        ("full store, 2 kB requests", None, actions(content=MESSAGES), 5000),
-        ("one endless run", None, actions(steps=10**9), 20_000),
-    ]:
-        async with inspector(limits) as manager:
+    """The stores take turns, so that a change in the machine's speed falls on all of them alike."""
+    stores = {
+        "room to spare": (StoreLimits(10**6, 10**6, 32, 2**30), actions(), 0),
+        "full store": (None, actions(), 5000),
+        "full store, limits x10": (TEN_TIMES, actions(), 30_000),
+        "full store, 2 kB requests": (None, actions(content=MESSAGES), 5000),
+        "one endless run": (None, actions(steps=10**9), 20_000),
+        "with a subscriber": (None, actions(), 5000),
+    }
+    async with AsyncExitStack() as stack:
+        turns = {}
+        for label, (limits, stream, fill) in stores.items():
+            manager = await stack.enter_async_context(inspector(limits))
             if fill:
                 await ingest(manager, stream, fill)
-            print(f"ingest, {label}: {await ingest(manager, stream, 50_000):,.0f} actions/s")
-    async with inspector() as manager:
+            turns[label] = partial(ingest, manager, stream, BATCH)
         manager.router.subscribe(AgentInspectorUpdate, namespace="agent")
-        print(f"ingest, with a subscriber: {await ingest(manager, actions(), 50_000):,.0f} actions/s")
+        rounds = [[await turn() for turn in turns.values()] for _ in range(21)]
+    for label, *taken in zip(turns, *rounds, strict=True):
+        print(f"ingest, {label}: {median(taken):,.0f} actions/s")
 
 
 async def queries() -> None:

@@ -5,6 +5,7 @@ import gc
 import itertools
 import os
 import resource
+import signal
 import statistics
 import sys
 import time
@@ -15,61 +16,89 @@ import uvloop
 
 from benchmarks.bench import LOOKUP, bench, gauges, repeat
 
+ONE_AGENT = """
+server = { max_running = 5000 }
+agents.plain = { model = "openai-chat:scripted", tools = ["agents:lookup"] }
+"""
 
-async def flood():
-    """Requests at ten times the daemon's best rate, with the default limits."""
-    async with bench() as b:
-        await repeat(partial(b.run, "plain", LOOKUP), 200)
-        started = time.perf_counter()
-        await repeat(partial(b.run, "plain", LOOKUP), 2000)
-        peak = 2000 / (time.perf_counter() - started)
-        succeeded, refusals, probes, tasks = [], [], [], set()
 
-        async def run():
-            sent = time.perf_counter()
-            answer = await b.run("plain", LOOKUP, expect=(200, 429))
-            succeeded.append(time.perf_counter()) if "id" in answer else refusals.append(
-                time.perf_counter() - sent
-            )
+async def best_rate(b, runs):
+    started = time.perf_counter()
+    await repeat(partial(b.run, "plain", LOOKUP), runs)
+    return runs / (time.perf_counter() - started)
 
-        async def probe():
-            for path in itertools.cycle(("/healthz", "/edri/agents", "/edri/static/index.html")):
-                sent = time.perf_counter()
-                await b.request("GET", path)
-                probes.append(time.perf_counter() - sent)
-                await asyncio.sleep(0.05)
 
-        tasks.add(asyncio.create_task(probe()))
-        gc.disable()  # this process's own pauses would count as the daemon's
-        started, offered, seconds = time.perf_counter(), 0, 30
+class Flood:
+    def __init__(self, b):
+        self.b = b
+        self.succeeded = 0
+        self.refusals, self.probes, self.tasks = [], [], set()
+
+    async def run(self):
+        sent = time.perf_counter()
+        if "id" in await self.b.run("plain", LOOKUP, expect=(200, 429)):
+            self.succeeded += 1
+        else:
+            self.refusals.append(time.perf_counter() - sent)
+
+    async def probe(self, until):
+        paths = itertools.cycle(("/healthz", "/edri/agents", "/edri/static/index.html"))
+        while (sent := time.perf_counter()) < until:
+            await self.b.request("GET", next(paths))
+            self.probes.append(time.perf_counter() - sent)
+            await asyncio.sleep(0.05)
+
+    async def offer(self, rate, seconds):
+        """The runs a second that succeed meanwhile."""
+        started, offered, before = time.perf_counter(), 0, self.succeeded
+        probing = asyncio.create_task(self.probe(started + seconds))
         while (elapsed := time.perf_counter() - started) < seconds:
-            for _ in range(int(elapsed * peak * 10) - offered):
-                tasks.add(task := asyncio.create_task(run()))
-                task.add_done_callback(tasks.discard)
+            for _ in range(int(elapsed * rate) - offered):
+                self.tasks.add(task := asyncio.create_task(self.run()))
+                task.add_done_callback(self.tasks.discard)
                 offered += 1
             await asyncio.sleep(0.005)
+        succeeded = self.succeeded - before
+        await probing
+        await asyncio.sleep(0.3)  # for the last refusals
+        return succeeded / elapsed
+
+
+async def flood():
+    """Requests at ten times the best rate, which a second daemon shows in turns. Default limits."""
+    async with bench() as calm, bench() as flooded:
+        await best_rate(flooded, 200)
+        await best_rate(calm, 200)
+        offered, load, rounds = 10 * await best_rate(calm, 500), Flood(flooded), []
+        gc.disable()  # this process's own pauses would count as the daemon's
+        await load.offer(offered, 12)  # fills the queue
+        for _ in range(9):
+            flooded.daemon.process.send_signal(signal.SIGSTOP)
+            peak = await best_rate(calm, 480)
+            flooded.daemon.process.send_signal(signal.SIGCONT)
+            await asyncio.sleep(0.1)
+            rounds.append((peak, await load.offer(10 * peak, 5)))
         gc.enable()
-        rate = sum(at > started + seconds / 2 for at in succeeded) / (seconds / 2)
-        print(f"{peak:.0f} runs/s at best, {rate:.0f} with {offered / seconds:.0f} a second offered")
-        for name, took in (("health and dashboard", probes), ("429", refusals)):
-            slow = statistics.quantiles(took, n=100)[98] * 1000
-            print(
-                f"{name}: {len(took)} answers, p50 {statistics.median(took) * 1000:.0f} ms, p99 {slow:.0f} ms"
-            )
-        print(gauges(b.daemon))
-        for task in tasks:
+        peak, rate = map(statistics.median, zip(*rounds, strict=True))
+        change = statistics.median(under_load / best - 1 for best, under_load in rounds)
+        print(f"{peak:.0f} runs/s at best, {rate:.0f} with ten times that offered: {change:+.0%}")
+        for name, took in (("health and dashboard", load.probes), ("429", load.refusals)):
+            p50, p99 = statistics.median(took), statistics.quantiles(took, n=100)[98]
+            print(f"{name}, in ms: p50 {p50 * 1000:.0f}, p99 {p99 * 1000:.0f}, most {max(took) * 1000:.0f}")
+        print(gauges(flooded.daemon))
+        for task in load.tasks:
             task.cancel()
 
 
 async def waiting():
     for mode in ("wait", "background"):
-        async with bench(MAX_RUNNING="5000") as b:
-            tasks = [asyncio.create_task(b.run("plain", "sleep 600", mode=mode)) for _ in range(5000)]
+        async with bench(ONE_AGENT) as b:
+            start = partial(b.run, "plain", "sleep 600", mode=mode)
+            clients = asyncio.create_task(repeat(start, 5000, 5000 if mode == "wait" else 32))
             while (await (await b.http.get(b.daemon.env["OPENAI_BASE_URL"])).json())["requests"] < 5000:
                 await asyncio.sleep(1)
             print(f"5,000 runs in `{mode}` mode, waiting for the model: {gauges(b.daemon)}")
-            for task in tasks:
-                task.cancel()
+            clients.cancel()
 
 
 async def soak():
