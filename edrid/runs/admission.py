@@ -17,7 +17,7 @@ from edrid.runs.run import StartRun, Usage
 from edrid.runs.scheduler import Scheduler
 from edrid.runs.services import Services
 from edrid.runs.store import Row, Transaction, new_id
-from edrid.runs.store.journals import insert_entries, locked_at, replace_messages
+from edrid.runs.store.journals import change_messages, insert_entries, locked_at
 from edrid.runs.store.rows import count, run_row, unfinished_in
 
 MOST_DEPTH = 8
@@ -113,7 +113,7 @@ class Admission:
         assert conversation is not None
         busy = conversation["turns"] > 1 and await self._make_way(tx, conversation["id"], event.if_busy)
         if request.earlier:
-            await replace_messages(tx, conversation["id"], 0, request.earlier)
+            await change_messages(tx, conversation["id"], history.Changes(0, True, request.earlier))
         starts = not busy and self._scheduler.reserve(tx, is_child=parent is not None)
         if not starts and parent is None and not await self._take_place_in_queue(tx):
             raise self._overloaded()

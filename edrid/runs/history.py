@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_ai import (
     ModelMessage,
@@ -30,6 +30,14 @@ def load(rows: Iterable[Any]) -> list[ModelMessage]:
     return ModelMessagesTypeAdapter.validate_json(b"[" + b",".join(rows) + b"]")
 
 
+class Changes(NamedTuple):
+    kept: int
+    """How many stored rows stay."""
+    drops_the_rest: bool
+    """False where there are no others, which spares a statement."""
+    added: list[bytes]
+
+
 class History:
     """Works out which rows a run's list of messages changes: usually just new ones at the end."""
 
@@ -49,8 +57,8 @@ class History:
         elif parts:
             self.messages.insert(0, ModelRequest(parts))
 
-    def changes(self, messages: Sequence[ModelMessage]) -> tuple[int, list[bytes]]:
-        """How many stored rows stay, and the rows that follow them. Those then count as stored."""
+    def changes(self, messages: Sequence[ModelMessage]) -> Changes:
+        """What makes the stored rows these messages. It then counts as done."""
         new: list[tuple[ModelMessage, bytes]] = []
         old, kept = self._stored, 0
         for message in messages:
@@ -65,7 +73,7 @@ class History:
             kept += known is not None and known[1] == row
             new.append((message, row))
         self._stored = new
-        return kept, [row for _, row in new[kept:]]
+        return Changes(kept, kept < len(old), [row for _, row in new[kept:]])
 
     def _without_prompts(self, message: ModelMessage) -> ModelMessage | None:
         if isinstance(message, ModelResponse):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from edrid.encoding import encode
 from edrid.runs.entries import Entry
+from edrid.runs.history import Changes
 from edrid.runs.store.database import Row, Transaction
 from edrid.runs.store.rows import run_row
 
@@ -41,11 +42,14 @@ async def insert_entries(tx: Transaction, run_id: str, last: int, entries: Seque
     tx.signal("entries", run_id)
 
 
-async def replace_messages(tx: Transaction, conversation: str, kept: int, messages: Sequence[bytes]) -> None:
-    await tx.all("DELETE FROM messages WHERE conversation = $1 AND position >= $2", conversation, kept)
+async def change_messages(tx: Transaction, conversation: str, changes: Changes) -> None:
+    if changes.drops_the_rest:
+        await tx.all(
+            "DELETE FROM messages WHERE conversation = $1 AND position >= $2", conversation, changes.kept
+        )
     await tx.many(
         "INSERT INTO messages (conversation, position, body) VALUES ($1, $2, $3)",
-        [(conversation, position, body) for position, body in enumerate(messages, kept)],
+        [(conversation, position, body) for position, body in enumerate(changes.added, changes.kept)],
     )
 
 

@@ -22,7 +22,7 @@ from edrid.runs.entries import Entry, Responded, Returned, Status, current_step
 from edrid.runs.run import RunError, RunFinished, RunStatus, Usage
 from edrid.runs.store.approvals import ApprovalStore
 from edrid.runs.store.database import Row, Transaction
-from edrid.runs.store.journals import append, insert_entries, locked, locked_at, replace_messages
+from edrid.runs.store.journals import append, change_messages, insert_entries, locked, locked_at
 from edrid.runs.store.notices import Notices
 from edrid.runs.store.rows import decode_usage, entries_of, messages_of, unfinished_in
 
@@ -38,7 +38,7 @@ class Progress:
     usage: Usage
     elapsed: float
     entries: list[Entry] = field(default_factory=list)
-    messages: list[tuple[int, list[bytes]]] = field(default_factory=list)
+    messages: list[history.Changes] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,8 @@ class RunStore:
             raise LostRun
         if progress.entries:
             await insert_entries(tx, row["id"], fenced["entries"], progress.entries)
-        for kept, messages in progress.messages:
-            await replace_messages(tx, row["conversation"], kept, messages)
+        for changes in progress.messages:
+            await change_messages(tx, row["conversation"], changes)
         last: int = fenced["entries"]
         return last
 
@@ -168,7 +168,8 @@ class RunStore:
         finished = await tx.one(
             "UPDATE runs SET status = $2, epoch = epoch + 1, entries = entries + 1, finished_at = $3,"
             " error = $4, output_type = $5, output = $6 WHERE id = $1"
-            " RETURNING id, agent, status, entries, usage, elapsed, created_at, finished_at",
+            " RETURNING id, agent, status, entries, usage, elapsed, created_at, finished_at,"
+            " (SELECT turns FROM conversations WHERE conversations.id = runs.conversation) AS turns",
             *(row["id"], ending.status, time.time(), ending.error and encode(ending.error)),
             *(ending.output_type, ending.output),
         )
@@ -186,9 +187,10 @@ class RunStore:
             owner=row["owner"],
         )
         await self.notices.announce(tx, "run.finished", notice)
-        for head in await unfinished_in(tx, row["conversation"], 1):
-            if head["turn"] > row["turn"]:
-                await self.offer(tx, head)
+        if finished["turns"] > row["turn"]:
+            for head in await unfinished_in(tx, row["conversation"], 1):
+                if head["turn"] > row["turn"]:
+                    await self.offer(tx, head)
 
     async def _stop_dependants(self, tx: Transaction, row: Row) -> None:
         await self.approvals.withdraw(tx, "run = $1", row["id"])
@@ -217,4 +219,5 @@ async def _close_conversation(tx: Transaction, row: Row, refused: str | None) ->
     _, step = current_step(await entries_of(tx, row["id"]))
     closed = history.closed(tail, step, refused=refused)
     if closed != tail:
-        await replace_messages(tx, row["conversation"], start, [history.dump(message) for message in closed])
+        rows = [history.dump(message) for message in closed]
+        await change_messages(tx, row["conversation"], history.Changes(start, True, rows))
