@@ -85,7 +85,9 @@ async def stored(b):
         b.daemon.stop()
         started = time.perf_counter()
         b.daemon.start()
-        return time.perf_counter() - started
+        took = time.perf_counter() - started
+        await asyncio.sleep(0.05)  # for the client to see that its old connections have closed
+        return took
 
     async def unmeasured(action):
         await action()
