@@ -25,12 +25,12 @@ _UUID_VERSION_4 = 0x00000000_0000_4000_8000_000000000000
 
 
 def new_id() -> UUID:
-    """A `uuid4` for an id that need not be secret, at a fifth of the cost."""
+    """A `uuid4` for an id that need not be secret, at a quarter of the cost."""
     return convert((_random_bits(128) & _UUID_FREE_BITS | _UUID_VERSION_4).to_bytes(16), UUID)
 
 
-def _clock_at(moment: datetime) -> float:
-    return perf_counter() - (datetime.now(UTC) - moment).total_seconds()
+def _clock(at: datetime | None) -> float:
+    return perf_counter() if at is None else perf_counter() - (datetime.now(UTC) - at).total_seconds()
 
 
 class Deferred(Exception):
@@ -111,7 +111,7 @@ class Action:
         """Begin the next attempt. `at` is for one that came to light only afterwards."""
         self.attempt += 1
         self._run.publish(self, at)
-        self._started = perf_counter() if at is None else _clock_at(at)
+        self._started = _clock(at)
         if self.parent is not None:
             self.parent._open_children += 1
 
@@ -133,8 +133,7 @@ class Action:
             # A cancellation reaches the root first, but the run lasts until its work has stopped.
             self._last_word = lambda: self._run.publish(self, None, perf_counter() - started, outcome, error)
             return
-        duration = perf_counter() - started if at is None else max(_clock_at(at) - started, 0.0)
-        self._run.publish(self, at, duration, outcome, error)
+        self._run.publish(self, at, max(_clock(at) - started, 0.0), outcome, error)
         if parent is not None:
             parent._open_children -= 1
             if not parent._open_children and (last_word := parent._last_word):

@@ -13,6 +13,7 @@ from edrid.router import Caller, Event, Response, api
 from edrid.runs.approval import Approval
 from edrid.runs.fields import Name, PageSize
 
+Prelude = Callable[[Any], Awaitable[Any]]
 RunStatus = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 
 
@@ -89,7 +90,7 @@ class StartRun(Event[Run], kw_only=True):
     idempotency_key: Name | None = None
     _history: list[ModelMessage] | None = None
     """Earlier messages, for a protocol whose clients keep the conversation themselves."""
-    _prelude: Callable[[Any], Awaitable[Any]] | None = None
+    _prelude: Prelude | None = None
     """Is given the accepting transaction first. It may refuse the run, or return a row to stand for it."""
 
 

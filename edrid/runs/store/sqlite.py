@@ -44,7 +44,7 @@ def _translate(statement: str) -> str:
 
 
 def _rows(connection: sqlite3.Connection, statement: str, arguments: Sequence[Any]) -> list[Row]:
-    """As dicts, which share their keys. A `sqlite3.Row` of a run takes four times the memory."""
+    """As dicts, which share their keys. A `sqlite3.Row` of a run takes three times the memory."""
     cursor = connection.execute(_translate(statement), arguments)
     if rows := cursor.fetchall():
         names = [sys.intern(column[0]) for column in cursor.description]

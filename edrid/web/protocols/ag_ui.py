@@ -69,7 +69,7 @@ def ag_ui_endpoints(visits: Visits) -> list[Endpoint]:
         visit = await visits.begin(
             caller,
             stream=True,
-            _history=earlier,
+            history=earlier,
             agent=agent.name,
             prompt=prompt,
             user_id=forwarded.get("user_id"),

@@ -90,7 +90,7 @@ class _OpenAi:
             visit = await self._visits.begin(
                 caller,
                 stream=bool(chat.stream),
-                _history=earlier,
+                history=earlier,
                 agent=chat.model,
                 prompt=prompt,
                 user_id=chat.user or None,

@@ -36,7 +36,7 @@ class Retries:
             return await self._joinable(tx, *request) if is_retry else None
 
         try:
-            yield {"idempotency_key": f"{digest}{time.time_ns():020}", "_prelude": find_earlier}
+            yield {"idempotency_key": f"{digest}{time.time_ns():020}", "prelude": find_earlier}
         except (Overloaded, Unavailable):
             if not is_retry:
                 self._refused_at[request] = time.time()

@@ -6,14 +6,14 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any
 
-from msgspec.structs import replace
-from pydantic_ai import DeferredToolRequests
+from pydantic_ai import DeferredToolRequests, ModelMessage
 from starlette.requests import Request
 
 from edrid.encoding import encode
 from edrid.errors import Conflict, EdridError, NotFound, Unavailable
 from edrid.router import Caller
 from edrid.runs import GetRun, Run, StartRun
+from edrid.runs.run import Prelude
 from edrid.web.decoding import build_event
 from edrid.web.gateway import Gateway
 from edrid.web.protocols.step_text import Happening, StepText
@@ -27,12 +27,19 @@ class Visits:
         self.present: Counter[str] = Counter()
         """Clients by run. A retry may arrive before its first connection is seen to have dropped."""
 
-    async def begin(self, caller: Caller, *, stream: bool, **fields: Any) -> "Visit":
-        """Start a run from unchecked public fields. End the visit with `attend` or `stream`."""
-        private = {name: fields.pop(name, None) for name in ("_history", "_prelude")}
+    async def begin(
+        self,
+        caller: Caller,
+        *,
+        stream: bool,
+        history: list[ModelMessage] | None = None,
+        prelude: Prelude | None = None,
+        **fields: Any,
+    ) -> "Visit":
+        """Start a run from unchecked fields. End the visit with `attend` or `stream`."""
         given = {name: value for name, value in fields.items() if value is not None}
-        mode = "stream" if stream else "background"
-        event = replace(build_event(StartRun, given | {"mode": mode}), **private)
+        event = build_event(StartRun, given | {"mode": "stream" if stream else "background"})
+        event._history, event._prelude = history, prelude
         return Visit(self, caller, await self.gateway.request(event, caller))
 
 
