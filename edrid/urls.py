@@ -10,6 +10,10 @@ def is_http_url(text: str) -> bool:
         host = parts.hostname or ""
         if "[" in parts.netloc.rpartition("@")[2] or host.replace(".", "").isdigit():
             ip_address(host)
+        if not host.isascii():
+            import idna  # HTTP clients follow its rules, which are stricter than the codec's
+
+            idna.encode(host)
         has_host = bool(host.encode("idna")) and parts.port != 0
     except ValueError:
         return False

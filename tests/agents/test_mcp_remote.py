@@ -28,7 +28,9 @@ async def echo(files):
     return (await files.call_tool("echo", {"text": "hi"})).content[0].text
 
 
-@pytest.mark.parametrize("url", ["host.example/mcp", "ftp://host", "http://", "http://h:x", "http://h:99999"])
+@pytest.mark.parametrize(
+    "url", ["host.example/mcp", "ftp://host", "http://", "http://h:x", "http://h:99999", "http://☃.example"]
+)
 def test_a_bad_url_is_a_config_mistake(url):
     with pytest.raises(ConfigError, match=r"mcp\.files\.url: give a whole HTTP address"):
         connect(url)
