@@ -8,7 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai import Agent, RunContext
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ToolSearch
+
+from edrid.agents.stages import next_stage
 
 Hook = Callable[..., Any]
 
@@ -29,6 +33,17 @@ HOOKS = (
     "handle_deferred_tool_calls",
 )
 """Those that a fused capability passes on. Only a wrapping one may be in two of its parts."""
+STAGED = (
+    "before_node_run",
+    "prepare_tools",
+    "wrap_model_request",
+    "prepare_model_request",
+    "resolve_model_settings",
+    "after_model_request",
+    "wrap_tool_validate",
+    "after_node_run",
+)
+"""Each begins a stage. None comes between a tool's effect and the journal's record of it."""
 
 _OUTERMOST = CapabilityOrdering(position="outermost")
 
@@ -37,21 +52,42 @@ def has_hook(kind: type, hook: str) -> bool:
     return getattr(kind, hook) is not getattr(AbstractCapability, hook)
 
 
+def has_only_defaults(agent: AbstractAgent[Any, Any]) -> bool:
+    """Whether it has just the capabilities that Pydantic AI gives to every agent."""
+    if type(agent) is not Agent:
+        return False
+    own, given = agent.root_capability.capabilities, Agent().root_capability.capabilities
+    return ToolSearch() in own and [*map(type, own)] == [*map(type, given)]
+
+
 class _Fused(AbstractCapability[Any]):
     def __init__(self, parts: Sequence[AbstractCapability[Any]]) -> None:
+        super().__init__()
         self.parts = parts
 
     def get_ordering(self) -> CapabilityOrdering:
         return _OUTERMOST
 
 
-def fuse(*parts: AbstractCapability[Any]) -> AbstractCapability[Any]:
-    """One outermost capability for one run, in which earlier parts wrap later ones."""
-    return _fused_type(*map(type, parts))(parts)
+class _FusedWithSearch(_Fused, ToolSearch[Any]):
+    _run_id: str | None = None
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        """An override also reaches a run of the same agent that a tool starts, which is not this one."""
+        self._run_id = self._run_id or ctx.run_id
+        return self if ctx.run_id == self._run_id else ToolSearch()
+
+
+def fuse(*parts: AbstractCapability[Any], with_search: bool = False) -> AbstractCapability[Any]:
+    """One outermost capability for one run, in which earlier parts wrap later ones.
+
+    `with_search` makes it the default `ToolSearch` too, so that it can override an agent's defaults.
+    """
+    return _fused_type(_FusedWithSearch if with_search else _Fused, *map(type, parts))(parts)
 
 
 @cache
-def _fused_type(*kinds: type) -> type[_Fused]:
+def _fused_type(base: type[_Fused], *kinds: type) -> type[_Fused]:
     """The library looks at the class to see which hooks there are."""
     hooks = {}
     for name in HOOKS:
@@ -60,7 +96,17 @@ def _fused_type(*kinds: type) -> type[_Fused]:
                 hooks[name] = _forward(*only)
             case [outer, inner]:
                 hooks[name] = _nest(_forward(*outer), _forward(*inner), _WRAPPING[name])
-    return type("Edrid", (_Fused,), hooks)
+    for name in STAGED:
+        hooks[name] = _staged(hooks.get(name) or getattr(base, name))
+    return type("Edrid", (base,), hooks)
+
+
+def _staged(hook: Hook) -> Hook:
+    async def staged(*args: Any, **kwargs: Any) -> Any:
+        await next_stage()
+        return await hook(*args, **kwargs)
+
+    return staged
 
 
 def _forward(index: int, method: Hook) -> Hook:

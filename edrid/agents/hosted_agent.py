@@ -1,7 +1,7 @@
 """An agent with everything that the config says about it: the one way in which the daemon runs agents."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
@@ -16,9 +16,10 @@ from pydantic_ai.models import Model
 from edrid.agents.deps import AgentDeps, RunInfo, current_run
 from edrid.agents.deps_factory import DepsFactory
 from edrid.agents.equipment import known_tools, load_capabilities, load_tools, output_functions, unmatched
-from edrid.agents.fusion import REQUEST_HOOKS, fuse, has_hook
+from edrid.agents.fusion import REQUEST_HOOKS, fuse, has_hook, has_only_defaults
 from edrid.agents.gates import Gates
 from edrid.agents.lifecycle import audit_hooks
+from edrid.agents.stages import in_flight
 from edrid.audit import ActionEmitter
 from edrid.config import AgentConfig, blamed_on, load_object, mistake, suggest
 from edrid.router import THREADS, Deadline, current_event
@@ -57,6 +58,7 @@ class HostedAgent:
         self._toolsets += [host.mcp[server].toolset for server in config.mcp]
         self._capabilities = load_capabilities(config.capabilities, f"{key}.capabilities")
         self._retries = self._choose_retries()
+        self._is_plain = has_only_defaults(agent) and not self._capabilities
 
         self.tools, complete = known_tools([*agent.toolsets, *self._toolsets], f"{key}.tools")
         self.unconfirmed = unmatched(config.confirm, self.tools)
@@ -155,7 +157,14 @@ class HostedAgent:
             own.insert(
                 0, audit_hooks(self._emitter, edri_event_id=event._id if event else None, metadata=metadata)
             )
-        capabilities = [fuse(*own), *self._capabilities, *given, *(self._retries if given else ())]
+        agent = self.agent
+        equipped: AbstractContextManager[None] = nullcontext()
+        adds_more = given or options.get("spec")
+        if self._is_plain and not adds_more and agent.effective_root_capability is agent.root_capability:
+            equipped = agent.override(capabilities=[fuse(*own, with_search=True)])
+        else:
+            retries = self._retries if given else ()
+            options["capabilities"] = [fuse(*own), *self._capabilities, *given, *retries]
         defaults: dict[str, Any] = {
             "model": self.model,
             "usage_limits": self._limits,
@@ -166,9 +175,9 @@ class HostedAgent:
         toolsets = [*self._toolsets, *(options.pop("toolsets", None) or ())]
         token = current_run.set(run)
         try:
-            with Agent.using_thread_executor(THREADS):
-                result: AgentRunResult[Any] = await self.agent.run(
-                    prompt, capabilities=capabilities, toolsets=toolsets or None, **(defaults | options)
+            with in_flight(), equipped, Agent.using_thread_executor(THREADS):
+                result: AgentRunResult[Any] = await agent.run(
+                    prompt, toolsets=toolsets or None, **(defaults | options)
                 )
         finally:
             current_run.reset(token)

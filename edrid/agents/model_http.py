@@ -9,6 +9,8 @@ from typing import Any
 import aiohttp
 import httpx2
 
+from edrid.agents.stages import next_stage
+
 _KEEP_ALIVE_SECONDS = 15
 
 
@@ -89,6 +91,7 @@ class ModelHttp(httpx2.AsyncClient):
         )
 
     async def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
+        await next_stage()
         url, timeouts = request.url, request.extensions["timeout"]
         with _as_httpx_errors(request):
             answer = await (self._session or self._open()).request(

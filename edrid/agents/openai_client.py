@@ -7,6 +7,8 @@ from openai import AsyncOpenAI
 from openai.types.chat import ChatCompletion
 from pydantic import ValidationError
 
+from edrid.agents.stages import next_stage
+
 
 def _send_as_they_are(resource: Any, *names: str) -> None:
     """The SDK walks its parameters type by type, which for a long conversation costs more than all the rest.
@@ -15,10 +17,11 @@ def _send_as_they_are(resource: Any, *names: str) -> None:
     """
     create = resource.create
 
-    def create_unwalked(**parameters: Any) -> Any:
+    async def create_unwalked(**parameters: Any) -> Any:
+        await next_stage()
         lists = {name: parameters[name] for name in names if isinstance(parameters.get(name), list)}
         extra_body = lists | (parameters.get("extra_body") or {})
-        return create(**parameters | dict.fromkeys(lists, ()) | {"extra_body": extra_body})
+        return await create(**parameters | dict.fromkeys(lists, ()) | {"extra_body": extra_body})
 
     resource.create = create_unwalked
 
@@ -48,11 +51,15 @@ class OpenAIClient(AsyncOpenAI):
         _send_as_they_are(responses, "input", "tools")
         return responses
 
-    def post(self, path: str, *, cast_to: Any, **options: Any) -> Any:
+    async def post(self, path: str, *, cast_to: Any, **options: Any) -> Any:
         cast_to = _Completion if cast_to is ChatCompletion else cast_to
         if not (self.base_url.query or self.base_url.fragment):  # the SDK caches only a whole URL's parts
             path = f"{str(self.base_url).rstrip('/')}/{path.lstrip('/')}"
-        return super().post(path, cast_to=cast_to, **options)
+        await next_stage()
+        answer = await super().post(path, cast_to=cast_to, **options)
+        if not options.get("stream"):
+            await next_stage()
+        return answer
 
     def with_options(self, **options: Any) -> Any:
         """Each request asks for the same variant, and a new one would start with a trip to a thread."""

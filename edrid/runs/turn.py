@@ -1,7 +1,7 @@
 """Runs an agent from what the journal holds, and turns whatever happens into an outcome."""
 
 import asyncio
-from contextlib import AsyncExitStack, nullcontext, suppress
+from contextlib import AsyncExitStack, suppress
 from decimal import Decimal
 from typing import Any, Self
 from uuid import UUID
@@ -89,8 +89,9 @@ class Turn:
             StartRun(_id=UUID(row["id"]), _caller=caller, agent=row["agent"], prompt=accepted.prompt)
         )
         try:
-            # A child is part of a run in flight.
-            async with nullcontext() if row["depth"] else self._cohorts.joined(), self.deadline:
+            if not row["depth"]:  # a child is part of a run in flight
+                await self._cohorts.join()
+            async with self.deadline:
                 return await self._converse()
         except Interrupted as interrupted:
             interrupted.__traceback__ = None
