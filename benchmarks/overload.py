@@ -41,9 +41,10 @@ class Flood:
         else:
             self.refusals.append(time.perf_counter() - sent)
 
-    async def probe(self, until):
+    async def probe(self):
         paths = itertools.cycle(("/healthz", "/edri/agents", "/edri/static/index.html"))
-        while (sent := time.perf_counter()) < until:
+        while True:
+            sent = time.perf_counter()
             await self.b.request("GET", next(paths))
             self.probes.append(time.perf_counter() - sent)
             await asyncio.sleep(0.05)
@@ -51,7 +52,7 @@ class Flood:
     async def offer(self, rate, seconds):
         """The runs a second that succeed meanwhile."""
         started, offered, before = time.perf_counter(), 0, self.succeeded
-        probing = asyncio.create_task(self.probe(started + seconds))
+        probing = asyncio.create_task(self.probe())
         while (elapsed := time.perf_counter() - started) < seconds:
             for _ in range(int(elapsed * rate) - offered):
                 self.tasks.add(task := asyncio.create_task(self.run()))
@@ -59,22 +60,24 @@ class Flood:
                 offered += 1
             await asyncio.sleep(0.005)
         succeeded = self.succeeded - before
-        await probing
-        await asyncio.sleep(0.3)  # for the last refusals
+        await asyncio.sleep(0.3)  # for the last answers
+        probing.cancel()
         return succeeded / elapsed
 
 
 async def flood():
-    """Requests at ten times the best rate, which a second daemon shows in turns. Default limits."""
+    """Requests at ten times the best rate, which a second daemon shows in turns. Both are probed."""
     async with bench() as calm, bench() as flooded:
         await best_rate(flooded, 200)
         await best_rate(calm, 200)
-        offered, load, rounds = 10 * await best_rate(calm, 500), Flood(flooded), []
+        offered, load, rounds = 10 * await best_rate(calm, 1000), Flood(flooded), []
         gc.disable()  # this process's own pauses would count as the daemon's
         await load.offer(offered, 12)  # fills the queue
         for _ in range(9):
             flooded.daemon.process.send_signal(signal.SIGSTOP)
+            probing = asyncio.create_task(Flood(calm).probe())
             peak = await best_rate(calm, 480)
+            probing.cancel()
             flooded.daemon.process.send_signal(signal.SIGCONT)
             await asyncio.sleep(0.1)
             rounds.append((peak, await load.offer(10 * peak, 5)))

@@ -9,6 +9,7 @@ import gc
 
 _SPARE_OBJECTS = 50_000
 _OBJECTS_A_TASK = 300
+_TASKS_COUNTED_A_SECOND = 2500
 
 
 def pace_collections() -> None:
@@ -19,5 +20,6 @@ def pace_collections() -> None:
 
 
 def _follow_the_load() -> None:
-    gc.set_threshold(_SPARE_OBJECTS + _OBJECTS_A_TASK * len(asyncio.all_tasks()), 2, 2)
-    asyncio.get_running_loop().call_later(1, _follow_the_load)
+    tasks = len(asyncio.all_tasks())
+    gc.set_threshold(_SPARE_OBJECTS + _OBJECTS_A_TASK * tasks, 2, 2)
+    asyncio.get_running_loop().call_later(max(1, tasks / _TASKS_COUNTED_A_SECOND), _follow_the_load)

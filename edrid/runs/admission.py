@@ -59,8 +59,8 @@ class Admission:
         if caller is not None and digest is not None and not key:
             caller.started[digest] += 1
             key = f"{caller.identity}/{digest}/{caller.started[digest]}"
-        if not key and not caller:
-            self.refuse_if_full()
+        if not key and not caller and self.is_full:
+            raise queue_full()
         cause = causing_action_id()
         request = _Request(
             event, key, digest, earlier, caller.run if caller else None, str(cause) if cause else None
@@ -75,10 +75,10 @@ class Admission:
         finally:
             self._unwritten -= 1
 
-    def refuse_if_full(self) -> None:
+    @property
+    def is_full(self) -> bool:
         """A quick look, for a request that cannot be a repeat. The transaction has the last word."""
-        if self._scheduler.room <= self._unwritten and not self._scheduler.draining:
-            raise self._overloaded()
+        return self._scheduler.room <= self._unwritten and not self._scheduler.draining
 
     async def _insert(self, request: "_Request", tx: Transaction) -> Row:
         event, parent, owner = request.event, request.parent, request.event._caller
@@ -116,7 +116,7 @@ class Admission:
             await change_messages(tx, conversation["id"], history.Changes(0, True, request.earlier))
         starts = not busy and self._scheduler.reserve(tx, is_child=parent is not None)
         if not starts and parent is None and not await self._take_place_in_queue(tx):
-            raise self._overloaded()
+            raise queue_full()
 
         status = Status("running" if starts else "queued", Usage())
         row = await tx.one(
@@ -161,8 +161,9 @@ class Admission:
             )
         return bool(ahead)
 
-    def _overloaded(self) -> Overloaded:
-        return Overloaded("The daemon's queue of runs is full. Try again shortly.")
+
+def queue_full() -> Overloaded:
+    return Overloaded("The daemon's queue of runs is full. Try again shortly.")
 
 
 @dataclass(frozen=True)

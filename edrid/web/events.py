@@ -8,23 +8,19 @@ from starlette.responses import Response as Reply
 
 from edrid.errors import ConfigError, Invalid
 from edrid.router import Caller, Event
-from edrid.web.decoding import EventT, build_event, parse_object, query_fields
+from edrid.web.decoding import EventT, build_event, query_fields
 from edrid.web.gateway import Gateway
 from edrid.web.openapi import describe_types
 from edrid.web.operations import IN_QUERY, Endpoint, event_operation
 from edrid.web.replies import response_reply
 
 
-async def read_event(gateway: Gateway, request: Request, event_type: type[EventT]) -> EventT:
-    body = b"" if request.method in ("GET", "HEAD") else await gateway.read_body(request)
-    return as_event(request, body, event_type)
-
-
-def as_event(request: Request, body: bytes, event_type: type[EventT], **text: str) -> EventT:
+async def read_event(gateway: Gateway, request: Request, event_type: type[EventT], **text: str) -> EventT:
     query = query_fields(request, event_type) if request.scope["query_string"] else {}
     if query and request.method not in IN_QUERY:
         raise Invalid(f"A {request.method} takes its fields in a JSON body, not in the query.")
-    return build_event(event_type, parse_object(body), query | request.path_params | text)
+    body = {} if request.method in ("GET", "HEAD") else await gateway.read_object(request)
+    return build_event(event_type, body, query | request.path_params | text)
 
 
 def event_endpoint(gateway: Gateway, event_type: type[Event[Any]]) -> Endpoint:

@@ -1,21 +1,19 @@
 """uvicorn's httptools protocol buffers a request's head without limit, before any key is checked."""
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
-from edrid.encoding import encode
 from edrid.errors import TooLarge
-from edrid.web.replies import error_fields
+from edrid.web.replies import error_fields, json_reply
+from edrid.web.shedding import SheddingHttp
 
 MOST_HEAD_BYTES = 64 * 1024
 
-_BODY = encode(error_fields(TooLarge(f"The URL and headers are over {MOST_HEAD_BYTES} bytes.")))
-_REFUSAL = (
-    b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-type: application/json\r\n"
-    b"connection: close\r\ncontent-length: %d\r\n\r\n%s" % (len(_BODY), _BODY)
+_REFUSAL = json_reply(
+    error_fields(TooLarge(f"The URL and headers are over {MOST_HEAD_BYTES} bytes.")),
+    431,
+    {"Connection": "close"},
 )
 
 
-class LimitedHttp(HttpToolsProtocol):
+class LimitedHttp(SheddingHttp):
     _head_bytes = 0
     """Read since the last piece of a body or end of a head, so that a chunked body's trailers count too."""
 
@@ -23,7 +21,7 @@ class LimitedHttp(HttpToolsProtocol):
         self._head_bytes += len(data)
         super().data_received(data)
         if self._head_bytes > MOST_HEAD_BYTES and not self.transport.is_closing():
-            self.transport.write(_REFUSAL)
+            self.answer(_REFUSAL)
             self.transport.close()
 
     def on_headers_complete(self) -> None:

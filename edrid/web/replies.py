@@ -1,6 +1,8 @@
 """Responses and errors as HTTP answers."""
 
 from collections.abc import Mapping
+from functools import lru_cache
+from http import HTTPStatus
 from typing import Any
 
 import structlog
@@ -61,6 +63,14 @@ def json_reply(content: Any, status: int = 200, headers: Mapping[str, str] | Non
 
 def error_reply(error: EdridError) -> Reply:
     return json_reply(error_fields(error), status_of(error))
+
+
+@lru_cache(maxsize=4)
+def on_the_wire(reply: Reply, *server_headers: tuple[bytes, bytes]) -> bytes:
+    """As HTTP/1.1, for a request that does not reach the app."""
+    status = HTTPStatus(reply.status_code)
+    headers = b"".join(b"%s: %s\r\n" % header for header in (*server_headers, *reply.raw_headers))
+    return b"HTTP/1.1 %d %s\r\n%s\r\n%s" % (status, status.phrase.encode(), headers, reply.body)
 
 
 async def send_reply(reply: Reply, scope: Scope, receive: Receive, send: Send) -> None:

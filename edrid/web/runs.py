@@ -9,14 +9,14 @@ from starlette.responses import Response as Reply
 from edrid.encoding import encode, public_fields
 from edrid.router import Caller
 from edrid.runs import GetRun, Run, RunEvent, StartRun
-from edrid.web.events import as_event, read_event
+from edrid.web.events import read_event
 from edrid.web.gateway import Gateway
 from edrid.web.operations import Endpoint, Operation, event_operation
 from edrid.web.replies import json_reply
 from edrid.web.sse import EVENT_STREAM, EventStream
 
 RUN_STATUS = {"succeeded": 200, "queued": 202, "running": 202, "paused": 202, "cancelled": 409, "failed": 500}
-_START = event_operation(
+START = event_operation(
     StartRun, other_media=(EVENT_STREAM,), other_answers={"202": Run}, headers=("Idempotency-Key",)
 )
 _EVENTS = Operation(
@@ -35,10 +35,9 @@ _EVENTS = Operation(
 def run_endpoints(gateway: Gateway) -> list[Endpoint]:
     async def start(request: Request, caller: Caller) -> Reply:
         key = request.headers.get("idempotency-key")
-        body = await gateway.read_body(request)
-        if key is None and b"idempotency_key" not in body:  # under a flood, what is refused must cost little
-            gateway.runs.admission.refuse_if_full()
-        event = as_event(request, body, StartRun, **({} if key is None else {"idempotency_key": key}))
+        event = await read_event(
+            gateway, request, StartRun, **({} if key is None else {"idempotency_key": key})
+        )
         run = await gateway.request(event, caller)
         location = {"Location": f"/v1/runs/{run.id}"}
         if event.mode != "stream":
@@ -54,7 +53,7 @@ def run_endpoints(gateway: Gateway) -> list[Endpoint]:
             _encoded(await gateway.runs.events(run_id, caller, request.headers.get("last-event-id")))
         )
 
-    return [Endpoint(_START, start), Endpoint(_EVENTS, events)]
+    return [Endpoint(START, start), Endpoint(_EVENTS, events)]
 
 
 async def _encoded(events: AsyncGenerator[RunEvent, None]) -> AsyncGenerator[bytes, None]:

@@ -50,7 +50,7 @@ async def serving(web: Web, listener: socket.socket, config: ServerConfig) -> As
         uvicorn.Config(
             web.app,
             interface="asgi3",
-            http=LimitedHttp,
+            http="httptools",
             ws_max_size=config.max_body_bytes,
             ws_per_message_deflate=False,
             lifespan="off",
@@ -70,7 +70,10 @@ async def serving(web: Web, listener: socket.socket, config: ServerConfig) -> As
         try:
             while not server.started and not task.done():
                 await asyncio.sleep(0)
-            with accepting(listener, partial(LimitedHttp, server.config, server.server_state, {})):
+            protocol = partial(
+                LimitedHttp, web.gateway.runs.admission, server.config, server.server_state, {}
+            )
+            with accepting(listener, protocol):
                 yield
         finally:
             server.should_exit = True

@@ -169,8 +169,6 @@ def test_past_capacity_runs_queue_and_then_get_429(own_desk):
     assert [desk.get(f"/v1/runs/{each}")["status"] for each in ids] == ["running"] * 2 + ["queued"] * 2
     refused = desk.run("desk", "hi")
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
-    if not desk.env["DATABASE"]:  # a cluster's queue is known only to its database
-        assert desk.client.post("/v1/agents/desk/runs", content="not even read").status_code == 429
     again = {"prompt": call("hold", name="busy"), "mode": "background"}
     for body, headers in ((again | {"idempotency_key": "a"}, {}), (again, {"Idempotency-Key": "a"})):
         assert desk.client.post("/v1/agents/desk/runs", json=body, headers=headers).json()["id"] == ids[2]
