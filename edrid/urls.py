@@ -11,7 +11,7 @@ def is_http_url(text: str) -> bool:
         if "[" in parts.netloc.rpartition("@")[2] or host.replace(".", "").isdigit():
             ip_address(host)
         if not host.isascii():
-            import idna  # HTTP clients follow its rules, which are stricter than the codec's
+            import idna  # httpx2 follows its rules, which are stricter than the codec's
 
             idna.encode(host)
         has_host = bool(host.encode("idna")) and parts.port != 0

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from pydantic_ai import Agent, RunContext
+from pydantic_ai import Agent, ModelMessage, RunContext
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ToolSearch
 
@@ -43,7 +43,7 @@ STAGED = (
     "wrap_tool_validate",
     "after_node_run",
 )
-"""Each begins a stage. None comes between a tool's effect and the journal's record of it."""
+"""Each begins a stage. None is inside a tool's call, where a cancel would lose the result."""
 
 _OUTERMOST = CapabilityOrdering(position="outermost")
 
@@ -70,12 +70,14 @@ class _Fused(AbstractCapability[Any]):
 
 
 class _FusedWithSearch(_Fused, ToolSearch[Any]):
-    _run_id: str | None = None
+    _messages: list[ModelMessage] | None = None
+    """Each run has a list of its own. Its id may be one that the caller chose."""
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         """An override also reaches a run of the same agent that a tool starts, which is not this one."""
-        self._run_id = self._run_id or ctx.run_id
-        return self if ctx.run_id == self._run_id else ToolSearch()
+        if self._messages is None:
+            self._messages = ctx.messages
+        return self if ctx.messages is self._messages else ToolSearch()
 
 
 def fuse(*parts: AbstractCapability[Any], with_search: bool = False) -> AbstractCapability[Any]:

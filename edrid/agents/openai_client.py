@@ -5,7 +5,7 @@ from typing import Any
 
 from openai import AsyncOpenAI
 from openai.types.chat import ChatCompletion
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from edrid.agents.stages import next_stage
 
@@ -57,7 +57,7 @@ class OpenAIClient(AsyncOpenAI):
             path = f"{str(self.base_url).rstrip('/')}/{path.lstrip('/')}"
         await next_stage()
         answer = await super().post(path, cast_to=cast_to, **options)
-        if not options.get("stream"):
+        if isinstance(answer, BaseModel):  # a stream would be left open by a cancel
             await next_stage()
         return answer
 

@@ -10,6 +10,7 @@ import gc
 _SPARE_OBJECTS = 50_000
 _OBJECTS_A_TASK = 300
 _TASKS_COUNTED_A_SECOND = 2500
+"""Counting walks them all, so more are counted less often."""
 
 
 def pace_collections() -> None:

@@ -30,7 +30,8 @@ class Cohorts:
             for _ in range(size):
                 if not (released := self._waiting.popleft()).done():
                     released.set_result(None)
-            await _until_idle(most_naps=size)  # so a loop that is never idle still starts a run each turn
+            # A nap takes two turns or so. A loop that is never idle still starts about a run each turn.
+            await _until_idle(most_naps=(size + 1) // 2)
         self._releasing = None
 
 

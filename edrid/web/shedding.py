@@ -1,7 +1,7 @@
 """While the queue of runs is full, a new run gets its 429 from the HTTP parser.
 
-That costs about half of the way through ASGI, so a flood takes little from the runs in flight. Neither the
-key nor the body is checked. A request that needs more than the plain refusal goes the usual way.
+That costs half as much as a refusal through ASGI, so a flood takes little from the runs in flight. Neither
+the API key nor the body is checked. A request that needs more than the plain refusal goes the usual way.
 """
 
 from typing import Any
@@ -32,6 +32,8 @@ class SheddingHttp(HttpToolsProtocol):
         self.transport.write(on_the_wire(reply, *self.server_state.default_headers))
 
     def on_headers_complete(self) -> None:
+        if self.timeout_keep_alive_task:  # set by a refusal earlier in this same read
+            self.timeout_keep_alive_task.cancel()
         if self._admission.is_full and self._may_shed():
             self._held = bytearray()
         else:
@@ -46,7 +48,7 @@ class SheddingHttp(HttpToolsProtocol):
                 self._pass_on(self._held)
 
     def on_message_complete(self) -> None:
-        # A key may name a run that exists.
+        # An idempotency key may name a run that exists.
         if self._held is not None and (b"idempotency_key" in self._held or not self._admission.is_full):
             self._pass_on(self._held)
         if self._held is None:
@@ -56,21 +58,15 @@ class SheddingHttp(HttpToolsProtocol):
             self.answer(_REFUSAL)
             self.on_response_complete()
 
-    def timeout_keep_alive_handler(self) -> None:
-        if self._is_idle():  # a request may have come in the same read as a refused one
-            super().timeout_keep_alive_handler()
-
-    def _is_idle(self) -> bool:
-        return self.cycle is None or self.cycle.response_complete
-
     def _may_shed(self) -> bool:
         return (
             self.parser.get_method() == b"POST"
+            and b"?" not in self.url
             and _PATH.match(self.url.decode("latin-1")) is not None
             and _NEED_THE_APP.isdisjoint(dict(self.headers))
             and self.parser.get_http_version() == "1.1"
             and self.parser.should_keep_alive()
-            and self._is_idle()  # answers keep their order
+            and (self.cycle is None or self.cycle.response_complete)  # answers keep their order
             and not self.flow.write_paused
         )
 

@@ -17,9 +17,9 @@ from pydantic_ai.capabilities import Hooks, ToolSearch
 async def pay(): return "paid"
 async def rare(): return "found"
 
-async def again(ctx: RunContext, searching: bool = False):
-    capabilities = [ToolSearch(max_results=1)] if searching else None
-    return (await ctx.agent.run("call pay", model=ctx.model, capabilities=capabilities)).output
+async def again(ctx: RunContext, given: str):
+    options = {"search": {"capabilities": [ToolSearch(max_results=1)]}, "id": {"run_id": ctx.run_id}}
+    return (await ctx.agent.run("call pay", model=ctx.model, **options.get(given, {}))).output
 
 async def count(ctx: RunContext):
     return len(ctx.root_capability.capabilities)
@@ -70,11 +70,11 @@ async def test_gates_and_tool_search_both_work(daemon, agent):
     assert ("Find one." in offered) == (agent == "own_search")
 
 
-@pytest.mark.parametrize("searching", [False, True])
+@pytest.mark.parametrize("given", ["nothing", "search", "id"])
 @pytest.mark.parametrize("agent", AGENTS)
 async def test_a_run_of_the_same_agent_that_a_tool_starts_itself_is_not_taken_for_the_hosted_one(
-    daemon, agent, searching
+    daemon, agent, given
 ):
-    run = await daemon.run(agent, call("again", searching=searching))
+    run = await daemon.run(agent, call("again", given=given))
     assert (run.output, run.usage.requests) == ("done: done: paid", 2)
     assert {action.name for action in daemon.actions if action.namespace == "tool"} == {"again"}

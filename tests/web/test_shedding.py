@@ -66,6 +66,7 @@ def test_the_quick_refusal_is_the_same_as_the_usual_one(full):
         ([start(json.dumps(FIRST | {"idempotency_key": "a"}).encode())], [202]),
         ([start(json.dumps(FIRST).encode(), b"Idempotency-Key: a")], [202]),
         ([start(path=b"/v1/agents/slow/runs/more")], [404]),
+        ([start(path=b"/v1/agents/slow?to=/runs")], [404]),
     ],
     ids=[
         "three",
@@ -79,6 +80,7 @@ def test_the_quick_refusal_is_the_same_as_the_usual_one(full):
         "key",
         "header",
         "path",
+        "query",
     ],
 )
 def test_each_request_gets_one_answer_in_order(full, pieces, expected):
