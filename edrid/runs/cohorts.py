@@ -30,8 +30,7 @@ class Cohorts:
             for _ in range(size):
                 if not (released := self._waiting.popleft()).done():
                     released.set_result(None)
-            # A nap takes two turns or so. A loop that is never idle still starts about a run each turn.
-            await _until_idle(most_naps=(size + 1) // 2)
+            await _until_idle(most_naps=size)  # a loop that is never idle still starts a run every few turns
         self._releasing = None
 
 

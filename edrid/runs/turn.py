@@ -48,7 +48,7 @@ class Turn:
         timeout = self.agent.config.timeout
         self.deadline = deadline = Deadline(timeout - row["elapsed"])
         self._row = row
-        self._cohorts = services.cohorts
+        self._cohorts, self._database = services.cohorts, services.database
         self._accepted = entries[0]
         self._tries = sum(
             type(each) is Status and each.status == "running" for each in current_step(entries)[1] or entries
@@ -90,6 +90,7 @@ class Turn:
         )
         try:
             if not row["depth"]:  # a child is part of a run in flight
+                await self._database.lull()
                 await self._cohorts.join()
             async with self.deadline:
                 return await self._converse()

@@ -33,4 +33,4 @@ async def test_a_busy_loop_holds_back_the_next_group_but_not_for_ever():
             pass
         await asyncio.sleep(0)
         turns += 1
-    assert 48 <= turns < 200
+    assert 96 <= turns < 400

@@ -60,6 +60,26 @@ async def test_a_database_from_a_newer_version_is_refused(postgres):
     assert "from a newer edrid" in await refusal(url)
 
 
+@pytest.mark.parametrize(("seconds", "returns_alone"), [(60, False), (0.01, True)])
+async def test_a_write_waits_only_briefly_for_another_under_way(
+    postgres, monkeypatch, seconds, returns_alone
+):
+    monkeypatch.setattr("edrid.runs.store.postgres._LULL_SECONDS", seconds)
+    committed, released = asyncio.Event(), asyncio.Event()
+
+    async def job(tx):
+        tx.after_commit.append(committed.set)
+
+    async with Postgres(postgres.new_database(), 60) as database:
+        slow = asyncio.create_task(database.write(lambda _: released.wait()))
+        quick = asyncio.create_task(database.write(job))
+        await committed.wait()
+        await asyncio.wait([quick], timeout=30 if returns_alone else 0.1)
+        assert quick.done() == returns_alone
+        released.set()
+        await asyncio.wait_for(asyncio.gather(slow, quick), 30)
+
+
 async def test_a_line_that_carries_no_notifications_is_refused(postgres, monkeypatch):
     """As a pooler in transaction mode is."""
     monkeypatch.setattr("edrid.runs.store.channel.CONNECT_SECONDS", 2)

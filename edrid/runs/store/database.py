@@ -90,6 +90,9 @@ class Database(Sql):
         A job awaits nothing but its transaction. It may be run again after a rollback, and alongside others.
         """
 
+    async def lull(self) -> None:
+        """Where writes end one by one, wait briefly for those under way, so that their runs go on in step."""
+
     @abstractmethod
     async def scrub(self) -> None:
         """Remove what was deleted from the files."""

@@ -26,6 +26,7 @@ T = TypeVar("T")
 POOL_SIZE = 8
 _STATEMENT_SECONDS = 60
 _READY_SECONDS = 3
+_LULL_SECONDS = 0.05
 _SIGNAL_PAUSE_SECONDS = 0.025
 _MIGRATION_LOCK = int.from_bytes(b"edrid")
 _RECEIPTS = """
@@ -97,6 +98,8 @@ class Postgres(Database):
         for writer in self._writers:
             self._idle.put_nowait(writer)
         self._writes: set[asyncio.Task[Any]] = set()
+        self._lull = asyncio.Event()
+        self._lull_overdue: asyncio.TimerHandle | None = None
         self._signals = self.channel("edrid_signals", _SIGNAL_PAUSE_SECONDS, self._hear)
         self._away = False
 
@@ -177,7 +180,22 @@ class Postgres(Database):
         write = asyncio.create_task(self._write(job), context=Context())
         self._writes.add(write)
         write.add_done_callback(self._forget)
-        return await asyncio.shield(write)
+        result = await asyncio.shield(write)
+        await self.lull()
+        return result
+
+    async def lull(self) -> None:
+        if self._writes:
+            if self._lull_overdue is None:
+                self._lull_overdue = asyncio.get_running_loop().call_later(_LULL_SECONDS, self._announce_lull)
+            await self._lull.wait()
+
+    def _announce_lull(self) -> None:
+        if self._lull_overdue:
+            self._lull_overdue.cancel()
+            self._lull_overdue = None
+            self._lull.set()
+            self._lull.clear()
 
     async def scrub(self) -> None:
         """That is up to PostgreSQL's vacuum."""
@@ -200,6 +218,8 @@ class Postgres(Database):
 
     def _forget(self, write: asyncio.Task[Any]) -> None:
         self._writes.remove(write)
+        if not self._writes:
+            self._announce_lull()
         if not write.cancelled():
             write.exception()  # its caller may have left
 
