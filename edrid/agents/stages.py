@@ -14,6 +14,10 @@ _WORTH_STAGING = 4
 _in_flight = 0
 
 
+def runs_in_flight() -> int:
+    return _in_flight
+
+
 @contextmanager
 def in_flight() -> Iterator[None]:
     global _in_flight

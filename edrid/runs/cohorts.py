@@ -4,7 +4,11 @@ import asyncio
 from collections import deque
 from time import thread_time
 
+from edrid.agents.stages import runs_in_flight
+
 _SIZE = 96
+_TOO_MANY_TO_CACHE = 256
+"""So many runs in flight are waiting for something slow. Holding back others would only make them late."""
 _NAP_SECONDS = 0.001
 _IDLE_NAPS = 4
 """Longer than a commit on a fast disk. Two groups that overlap push each other out of the caches."""
@@ -30,7 +34,8 @@ class Cohorts:
             for _ in range(size):
                 if not (released := self._waiting.popleft()).done():
                     released.set_result(None)
-            await _until_idle(most_naps=size)  # a loop that is never idle still starts a run every few turns
+            # A loop that is never idle still starts a run every few turns.
+            await _until_idle(most_naps=size if runs_in_flight() < _TOO_MANY_TO_CACHE else size // 6 + 1)
         self._releasing = None
 
 

@@ -1,6 +1,8 @@
 import asyncio
 import time
 
+import pytest
+
 from edrid.runs.cohorts import Cohorts
 
 
@@ -24,7 +26,11 @@ async def test_a_crowd_starts_in_order_in_groups_and_one_that_leaves_holds_up_no
     assert started == [number for number in range(300) if number != 140]
 
 
-async def test_a_busy_loop_holds_back_the_next_group_but_not_for_ever():
+@pytest.mark.parametrize(("in_flight", "fewest", "most"), [(0, 96, 400), (1000, 17, 70)])
+async def test_a_busy_loop_holds_back_the_next_group_and_less_behind_runs_that_wait(
+    monkeypatch, in_flight, fewest, most
+):
+    monkeypatch.setattr("edrid.agents.stages._in_flight", in_flight)
     _, started = crowd(100)
     turns = 0
     while len(started) < 100:
@@ -33,4 +39,4 @@ async def test_a_busy_loop_holds_back_the_next_group_but_not_for_ever():
             pass
         await asyncio.sleep(0)
         turns += 1
-    assert 96 <= turns < 400
+    assert fewest <= turns < most
