@@ -42,7 +42,9 @@ async def main():
             name: partial(here, Agent(model, name="a", tools=[lookup])) for name, model in layers.items()
         }
         measures |= {
-            "in the daemon, over HTTP, with gates and retries": partial(unaudited.cost, in_worker, RUNS),
+            "in the daemon, in stages, over HTTP, with gates and retries": partial(
+                unaudited.cost, in_worker, RUNS
+            ),
             "with the journal": partial(unaudited.cost, partial(unaudited.run, "plain", LOOKUP), RUNS),
             "with the audit and the inspector": partial(
                 whole.cost, partial(whole.run, "plain", LOOKUP), RUNS
@@ -54,7 +56,7 @@ async def main():
             gc.freeze()
         await models.close()
     for name, *costs in zip(measures, *rounds[1:], strict=True):
-        print(f"{name:52}{statistics.median(costs):5.1f} ms")
+        print(f"{name:62}{statistics.median(costs):5.1f} ms")
 
 
 pydantic_ai.BANNER_ENABLED = False
