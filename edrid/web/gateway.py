@@ -45,11 +45,8 @@ class Gateway:
         trace = _TRACEPARENT.fullmatch(connection.headers.get("traceparent", ""))
         return replace(caller, traceparent=trace[0]) if trace else caller
 
-    async def read_body(self, request: Request) -> bytes:
-        return await read_body(request, self.config.server.max_body_bytes)
-
     async def read_object(self, request: Request) -> dict[str, Any]:
-        return parse_object(await self.read_body(request))
+        return parse_object(await read_body(request, self.config.server.max_body_bytes))
 
     async def request(self, event: Event[ResponseT], caller: Caller) -> ResponseT:
         if type(event) is StartRun:  # a run has its own timeout, and its own part in the shutdown
